@@ -33,8 +33,7 @@ class Failed(Exception):
 
 
 class TooSlow(Exception):
-    def __init__(self, limit: float) -> None:
-        self.limit = limit
+    """The call did not return within its limit."""
 
 
 @dataclass(frozen=True)
@@ -91,8 +90,10 @@ class Process:
             greeting = self._await_reply(_UNTIMED_LIMIT)
             if "missing" in greeting:
                 raise Missing(greeting["missing"])
-        except BaseException:
+        except BaseException as error:
             self.__exit__()
+            if isinstance(error, TooSlow):  # which must not pass for a bound on its time
+                raise Failed("it did not start") from None
             raise
         self.version: str = greeting["version"]
         return self
@@ -132,7 +133,7 @@ class Process:
             if reply is None:
                 raise Failed("\n".join(self._other_output) or "it died without a message")
             return reply
-        raise TooSlow(limit)
+        raise TooSlow
 
     def _listen(self) -> None:
         for line in self._child.stdout:

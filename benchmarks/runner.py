@@ -26,7 +26,8 @@ REPEAT_SECONDS = 0.3
 MIN_REPEATS, MAX_REPEATS = 3, 500
 # jaxreg's time is the point of the exercise, so it is given longer than the cap.
 SUBJECT_CAP_FACTOR = 10
-COMPILATION_SECONDS = 90.0
+# Added to the limit of a first call that compiles, and left out of the bound reported.
+COMPILATION_SECONDS = 25.0
 # A fold has 90% of the rows, which makes its path at most about 30% cheaper.
 FOLD_COST = 0.7
 
@@ -75,8 +76,8 @@ class Runner:
         except Failed as output:
             print(output, file=sys.stderr)
             return self._record(job, "failed", note=str(output).splitlines()[-1])
-        except TooSlow as stop:
-            return self._record(job, "killed", seconds=stop.limit, tol=self._setting.tol)
+        except TooSlow:
+            return self._record(job, "killed", seconds=self._limit(job), tol=self._setting.tol)
         if not run.was_first_call:
             return measurement
         return replace(
