@@ -1,0 +1,1 @@
+"""Diagnostics and procedures built on fits."""

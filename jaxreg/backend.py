@@ -1,0 +1,110 @@
+"""The few operations that NumPy and JAX spell differently.
+
+Penalties, losses and designs are written once against these, and run on NumPy arrays in the
+host engine and on JAX arrays in compiled solvers and derivative rules.
+
+Inside the package, coefficients have shape ``(folds, lambdas, responses, features)`` and linear
+predictors ``(folds, lambdas, responses, rows)``. One (fold, lambda) pair is a *lane*. Anything
+with one value per lane keeps two trailing axes of length 1, so that it broadcasts.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Array: TypeAlias = Any  # a NumPy array, a JAX array or a tracer
+T = TypeVar("T")
+
+_HOST_TYPES = (np.ndarray, np.generic, float, int)
+
+
+def namespace(*arrays: Array) -> Any:
+    """Return ``jax.numpy`` if any argument is a JAX array, else ``numpy``."""
+    for array in arrays:
+        if not isinstance(array, _HOST_TYPES) and isinstance(array, jax.Array):
+            return jnp
+    return np
+
+
+def is_traced(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
+
+
+def static(**options: Any) -> Any:
+    """Mark a field of a `pytree` class as structure rather than data."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field, static))
+def pytree(cls: type[T]) -> type[T]:
+    """Make a class a frozen dataclass that JAX transformations see through."""
+    frozen = dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+    return jax.tree_util.register_dataclass(frozen)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    if namespace(a, b) is np:
+        return a @ b
+    # Accelerators otherwise round float32 operands to 10 bits.
+    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+
+
+def clip(x: Array, lower: Array, upper: Array) -> Array:
+    """Clip, with the bound's derivative at a tie where ``jnp.clip`` would average the two."""
+    if namespace(x, lower, upper) is np:
+        return np.minimum(np.maximum(x, lower), upper)
+    return jnp.where(x >= upper, upper, jnp.where(x <= lower, lower, x))
+
+
+def ratio(numerator: Array, denominator: Array, otherwise: float = 0.0) -> Array:
+    """Divide, giving `otherwise` (and a finite derivative) where the denominator is zero."""
+    xp = namespace(numerator, denominator)
+    nonzero = denominator != 0
+    return xp.where(nonzero, numerator / xp.where(nonzero, denominator, 1), otherwise)
+
+
+def lane_sum(x: Array) -> Array:
+    return x.sum(axis=(-2, -1), keepdims=True)
+
+
+def lane_max(x: Array) -> Array:
+    return x.max(axis=(-2, -1), keepdims=True)
+
+
+def stop_gradient(tree: T) -> T:
+    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if is_traced(x) else x, tree)
+
+
+def while_loop(xp: Any, keep_going: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
+    if xp is jnp:
+        return jax.lax.while_loop(keep_going, step, state)
+    while keep_going(state):
+        state = step(state)
+    return state
+
+
+def bisect(is_above: Callable[[Array], Array], lower: Array, upper: Array, steps: int) -> Array:
+    """Halve a bracket `steps` times around the point where `is_above` turns true; give its top."""
+    xp = namespace(lower, upper)
+
+    def halve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        done, low, high = state
+        middle = (low + high) / 2
+        above = is_above(middle)
+        return done + 1, xp.where(above, low, middle), xp.where(above, middle, high)
+
+    return while_loop(xp, lambda state: state[0] < steps, halve, (0, lower, upper))[2]
+
+
+def as_floats(tree: T, xp: Any, dtype: Any) -> T:
+    """Move every leaf to `xp`, and the floating-point ones to `dtype`."""
+
+    def convert(leaf: Array) -> Array:
+        floating = isinstance(leaf, float) or jnp.issubdtype(leaf.dtype, jnp.floating)
+        return xp.asarray(leaf, dtype=dtype if floating else None)
+
+    return jax.tree.map(convert, tree)

@@ -1,0 +1,1 @@
+"""The one derivative rule, for every solver."""

@@ -1,0 +1,111 @@
+"""Derivatives of a solution, from the fixed point ``x = prox(x - step * gradient(x))``.
+
+With P the prox's Jacobian, K = I - step * Hessian and r the map's tangent at fixed x, the
+solution's tangent solves ``(I - P K) dx = r``. That inverse is ``I + P S^+ P K``, where
+``S = P - P K P`` is symmetric once coordinates are scaled by the square root of the step, and is
+zero outside the support. Nothing here depends on the solver or on the kind of penalty.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+
+from jaxreg.backend import Array, is_traced
+
+LinearMap: TypeAlias = Callable[[Array], Array]
+
+
+class Linearization(NamedTuple):
+    """The parts of S, in the scaled coordinates."""
+
+    prox: LinearMap
+    hessian: LinearMap
+
+    def product(self, u: Array) -> Array:
+        kept = self.prox(u)
+        return kept - self.prox(kept - self.hessian(kept))
+
+
+def solution_tangent(
+    gradient: Callable[[Any, Array], Array],
+    proximal: Callable[[Any, Array], Array],
+    x: Array,
+    step: Array,
+    parameters: Any,
+    tangents: list[Array | None],
+    solve: Callable[[Linearization, Array], Array],
+) -> Array:
+    """The tangent of `x`, given one tangent (or None) for each leaf of `parameters`.
+
+    `gradient` and `proximal` take the parameters and a point. `solve` applies S^+.
+    """
+    leaves, structure = jax.tree.flatten(parameters)
+    moving = [i for i, tangent in enumerate(tangents) if tangent is not None]
+    root = jnp.sqrt(step)
+
+    def update(changed: list[Array], x: Array) -> Array:
+        merged = jax.tree.unflatten(
+            structure, (dict(enumerate(leaves)) | dict(zip(moving, changed, strict=True))).values()
+        )
+        return proximal(merged, x - step * gradient(merged, x))
+
+    values = [leaves[i] for i in moving]
+    direct = jax.jvp(
+        lambda changed: update(changed, x), (values,), ([tangents[i] for i in moving],)
+    )[1]
+    at_x, hessian = jax.linearize(lambda x: gradient(parameters, x), x)
+    _, prox = jax.linearize(lambda v: proximal(parameters, v), x - step * at_x)
+    system = Linearization(prox, lambda u: root * hessian(root * u))
+
+    def descend(u: Array) -> Array:
+        return u - system.hessian(u)
+
+    def invert(u: Array) -> Array:
+        return prox(solve(system, prox(u)))
+
+    return root * jax.lax.custom_linear_solve(
+        lambda u: u - prox(descend(u)),
+        direct / root,
+        solve=lambda _, r: r + invert(descend(r)),
+        transpose_solve=lambda _, r: r + descend(invert(r)),
+    )
+
+
+def with_derivative(
+    solve: Callable[[Any], tuple[Array, Any]],
+    tangent: Callable[[Any, Array, Any, list[Array | None]], Array],
+    parameters: Any,
+) -> tuple[Array, Any]:
+    """Return ``solve(parameters)``, a solution and a report, differentiable in the solution.
+
+    ``tangent(parameters, solution, report, tangents)`` gives the solution's tangent. Only traced
+    leaves pass through JAX, so concrete data stay as they are.
+    """
+    leaves, structure = jax.tree.flatten(parameters)
+    traced = [is_traced(leaf) for leaf in leaves]
+    fixed = [None if flag else leaf for flag, leaf in zip(traced, leaves, strict=True)]
+
+    def merged(values: Any, others: list[Any]) -> list[Any]:
+        supply = iter(values)
+        return [next(supply) if flag else other for flag, other in zip(traced, others, strict=True)]
+
+    @jax.custom_jvp
+    def solution(*values: Array) -> tuple[Array, Any]:
+        return solve(jax.tree.unflatten(structure, merged(values, fixed)))
+
+    def rule(values: tuple[Array, ...], changes: tuple[Array, ...]) -> tuple[Any, Any]:
+        x, report = solution(*values)  # calling the wrapped function keeps higher orders right
+        tangents = merged(
+            [None if isinstance(t, SymbolicZero) else t for t in changes], [None] * len(fixed)
+        )
+        dx = tangent(jax.tree.unflatten(structure, merged(values, fixed)), x, report, tangents)
+        return (x, report), (
+            dx,
+            jax.custom_derivatives.zero_from_primal(report, symbolic_zeros=True),
+        )
+
+    solution.defjvp(rule, symbolic_zeros=True)
+    return solution(*(leaf for leaf in leaves if is_traced(leaf)))

@@ -1,0 +1,113 @@
+"""A dense matrix, as a design needs it."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from jaxreg.backend import Array, matmul, namespace, pytree
+
+_CACHE_ENTRIES = 2**16
+
+
+@pytree
+class DenseMatrix:
+    """Values of shape (rows, columns), or (folds, rows, columns) after `columns_per_fold`."""
+
+    values: Array
+
+    gathers_per_fold = True
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape[-2:]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.values.dtype
+
+    @property
+    def n_stored(self) -> int:
+        return self.values.size
+
+    def dot(self, coef: Array) -> Array:
+        """Map (..., columns) to (..., rows)."""
+        return _product(coef, self.values.mT)
+
+    def transpose_dot(self, vectors: Array) -> Array:
+        """Map (..., rows) to (..., columns)."""
+        return _product(vectors, self.values)
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        """Weighted sums of each column and of its square, for each row of `weights`."""
+        if namespace(self.values, weights) is not np:
+            return matmul(weights, self.values), matmul(weights, self.values**2)
+        # Pieces that fit the cache spare a second array as large as X.
+        n, p = self.shape
+        first, second = np.zeros((2, len(weights), p))
+        by_rows = self.values.flags.c_contiguous
+        width = max(_CACHE_ENTRIES // (p if by_rows else n), 16)
+        for start in range(0, n if by_rows else p, width):
+            piece = slice(start, start + width)
+            rows, columns = (piece, slice(None)) if by_rows else (slice(None), piece)
+            block = self.values[rows, columns]
+            first[:, columns] += weights[:, rows] @ block
+            second[:, columns] += weights[:, rows] @ (block * block)
+        return first, second
+
+    def shifted(self, sample: Array, by_column: bool) -> tuple[Self, Array]:
+        """Subtract from each column its median over the rows `sample`; also return the shift."""
+        xp = namespace(self.values, sample)
+        ordered = xp.sort(xp.asarray(self.values)[sample], axis=0)
+        quarter = len(sample) // 4
+        centre, spread = ordered[len(sample) // 2], ordered[-1 - quarter] - ordered[quarter]
+        if xp is not np:
+            return type(self)(self.values - centre), centre
+        if (abs(centre) <= 10 * spread).all():  # too small to cost accuracy: spare the copy
+            return self, np.zeros_like(centre)
+        return type(self)(np.subtract(self.values, centre, order="F" if by_column else "K")), centre
+
+    def by_column(self) -> Self:
+        """The same values, stored so that gathering columns is fast."""
+        if self.values.flags.f_contiguous:
+            return self
+        copy = np.empty(self.shape, order="F")
+        for start in range(0, len(copy), 128):  # a plain transposing copy misses the cache
+            copy[start : start + 128] = self.values[start : start + 128]
+        return type(self)(copy)
+
+    def take_columns(self, index: Array) -> Self:
+        if namespace(self.values) is np and self.values.flags.f_contiguous:
+            return type(self)(self.values.T[index].T)
+        return type(self)(self.values.take(index, axis=1))
+
+    def take_rows(self, rows: np.ndarray) -> Self:
+        return type(self)(self.values[rows])
+
+    def block(self, rows: np.ndarray, columns: np.ndarray) -> Self:
+        if len(columns) == self.shape[1]:
+            return self.take_rows(rows)
+        return type(self)(self.values.T[columns[:, None], rows].T)
+
+    def columns_per_fold(self, index: np.ndarray) -> Self:
+        """Gather the columns ``index[f]`` for each fold f."""
+        return type(self)(self.values.T[index].mT)
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        """``X' diag(weights) X`` for nonnegative weights, of shape (rows,) or (folds, rows)."""
+        if weights.ndim == 1 and (weights == weights[0]).all():
+            return weights[0] * (self.values.mT @ self.values)
+        scaled = self.values * np.sqrt(weights)[..., None]
+        return scaled.mT @ scaled
+
+    def cross(self, other: Any, weights: np.ndarray) -> np.ndarray:
+        """``X' diag(weights) other``."""
+        return (self.values.T * weights) @ other.values
+
+    def to_dense(self) -> Array:
+        return self.values
+
+
+def _product(left: Array, right: Array) -> Array:
+    """Multiply as one wide matrix product rather than as a stack of thin ones."""
+    flat = left.reshape(*right.shape[:-2], -1, left.shape[-1])
+    return matmul(flat, right).reshape(*left.shape[:-1], right.shape[-1])

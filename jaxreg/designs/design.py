@@ -1,0 +1,103 @@
+"""One copy of X, centred and scaled lazily for each fold."""
+
+import dataclasses
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from jaxreg.backend import Array, namespace, pytree, stop_gradient
+from jaxreg.designs.dense import DenseMatrix
+from jaxreg.designs.sparse import SparseMatrix
+
+Matrix: TypeAlias = DenseMatrix | SparseMatrix
+
+
+@pytree
+class Design:
+    """The columns ``(matrix - mean) * gain`` of each fold, where ``matrix = X - shift``.
+
+    Per-fold fields have shape (folds, 1, 1, features). A column that is constant in a fold has
+    gain 0 there, so that rounding noise is never fitted.
+    """
+
+    matrix: Matrix
+    shift: Array
+    mean: Array
+    gain: Array
+    scale: Array  # a solver's coefficients are the reported ones times this
+    variance: Array  # the mean square of each column as the solver sees it
+
+    @property
+    def n_rows(self) -> int:
+        return self.matrix.shape[0]
+
+    @property
+    def n_features(self) -> int:
+        return self.matrix.shape[1]
+
+    def dot(self, coef: Array) -> Array:
+        raw = coef * self.gain
+        return self.matrix.dot(raw) - (raw * self.mean).sum(axis=-1, keepdims=True)
+
+    def transpose_dot(self, vectors: Array, balanced: bool = False) -> Array:
+        """`balanced` promises vectors that sum to zero wherever the design is centred."""
+        product = self.matrix.transpose_dot(vectors)
+        if not balanced:
+            product = product - vectors.sum(axis=-1, keepdims=True) * self.mean
+        product *= self.gain  # in place for NumPy: this array is the largest in a wide fit
+        return product
+
+    def select(self, folds: Any) -> Self:
+        return self._map_per_fold(self.matrix, lambda field: field[folds])
+
+    def take(self, columns: Array) -> Self:
+        """Keep the same columns in every fold."""
+        design = self._map_per_fold(self.matrix.take_columns(columns), lambda f: f[..., columns])
+        return dataclasses.replace(design, shift=self.shift[columns])
+
+    def take_per_fold(self, index: np.ndarray) -> Self:
+        """Keep the columns ``index[f]`` in fold f."""
+        if index.shape[1] == self.n_features:
+            return self
+        folds = np.arange(len(index))[:, None]
+        matrix = self.matrix.columns_per_fold(index)
+        return self._map_per_fold(matrix, lambda field: field[folds, 0, 0, index][:, None, None])
+
+    def take_rows(self, rows: np.ndarray) -> Self:
+        return dataclasses.replace(self, matrix=self.matrix.take_rows(rows))
+
+    def columns(self) -> Array:
+        """All columns as a dense array of shape (folds, 1, features, rows)."""
+        return (self.matrix.to_dense().mT[..., None, :, :] - self.mean.mT) * self.gain.mT
+
+    def _map_per_fold(self, matrix: Matrix, change: Any) -> Self:
+        fields = (self.mean, self.gain, self.scale, self.variance)
+        return type(self)(matrix, self.shift, *map(change, fields))
+
+
+def typical_rows(weights: Array) -> Array:
+    """Nine rows of positive weight, spread out. Their median is a centre that outliers spare."""
+    xp = namespace(weights)
+    counts = xp.cumsum(weights > 0)
+    return xp.searchsorted(counts, xp.arange(1, 18, 2) * counts[-1] // 18, side="right")
+
+
+def make_design(
+    matrix: Matrix, weights: Array, sample: Array, *, centre: bool, standardize: bool
+) -> Design:
+    """Build the design for folds with `weights` of shape (folds, rows), each summing to 1."""
+    n, p = matrix.shape
+    shifted, shift = matrix.shifted(sample, by_column=p > n)
+    mean, square = shifted.moments(weights)
+    xp = namespace(mean)
+    variance = square - mean * mean
+    varies = stop_gradient(variance > 64 * xp.finfo(mean.dtype).eps * square)
+    variance = variance * varies  # unlike `where`, this keeps a NaN in X visible
+    scale = xp.sqrt(xp.where(varies, variance, 1)) if standardize else xp.ones_like(mean)
+    if not centre:
+        variance = variance + (mean + shift) ** 2
+        varies = variance > 0
+        shifted, shift, mean = matrix, xp.zeros_like(shift), xp.zeros_like(mean)
+    gain = varies / scale
+    per_fold = (mean, gain, scale, variance * gain * gain)
+    return Design(shifted, shift, *(field[:, None, None] for field in per_fold))

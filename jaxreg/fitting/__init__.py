@@ -1,0 +1,1 @@
+"""The public entry points: check input, choose precision, call down, warn."""

@@ -1,0 +1,169 @@
+"""Checking the data of one call, before any work."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg import losses
+from jaxreg.backend import Array, as_floats, is_traced, namespace
+from jaxreg.designs import DenseMatrix, Matrix
+from jaxreg.fitting.arrays import Names, is_on_cpu, refuse_value, to_matrix, to_numbers
+from jaxreg.fitting.precision import Mode
+from jaxreg.losses.base import Loss, Response
+
+
+class Data(NamedTuple):
+    """Checked input. Concrete data on the CPU are float64 NumPy arrays, all others JAX arrays."""
+
+    matrix: Matrix
+    response: Response
+    weights: Array  # (rows,)
+    offset: Array | None  # (outputs, rows)
+    loss: Loss
+    names: Names
+    dtype: np.dtype  # of the results
+    on_cpu: bool
+
+
+def check_data(
+    mode: Mode, X: Any, y: Any, loss: str | Loss, sample_weight: Any, offset: Any
+) -> Data:
+    loss = losses.resolve(loss)
+    matrix, names = to_matrix(X)
+    n = matrix.shape[0]
+    dtype = mode.working_dtype(matrix.dtype)
+    on_cpu = is_on_cpu(matrix.values)
+
+    weights = _check_weights(sample_weight, n)
+    if y is None:
+        raise ValueError("y is required, but is None")
+    if loss.takes_labels and not is_traced(y):
+        y = _one_per_row(np.asarray(y), "y", n)
+    else:
+        y = _usable(_one_per_row(to_numbers(y, "y"), "y", n) * 1.0, "y", weights)
+    response = loss.encode(y, weights)
+    offset = _check_offset(offset, weights, response.n_outputs)
+
+    arrays = (matrix, response.y, weights, offset, loss)
+    host = on_cpu and not any(map(is_traced, jax.tree.leaves(arrays)))
+    xp, working = (np, np.dtype(np.float64)) if host else (jnp, dtype)
+    matrix = _usable_matrix(matrix, weights, names, _storage_dtype(matrix))
+    matrix, y, weights, offset, loss = as_floats(
+        (matrix, response.y * 1.0, *arrays[2:]), xp, working
+    )
+    return Data(matrix, response._replace(y=y), weights, offset, loss, names, dtype, on_cpu)
+
+
+def _one_per_row(array: Array, name: str, n: int) -> Array:
+    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
+        raise ValueError(f"{name} must have shape (rows,) or (rows, columns), not {array.shape}")
+    if len(array) != n:
+        raise ValueError(f"{name} has {len(array)} rows, but X has {n}")
+    return array
+
+
+def _check_weights(sample_weight: Any, n: int) -> Array:
+    if sample_weight is None:
+        return np.ones(n)
+    weights = to_numbers(sample_weight, "sample_weight") * 1.0
+    if weights.ndim == 0:
+        weights = weights * np.ones(n)
+    if _one_per_row(weights, "sample_weight", n).size != n:
+        raise ValueError(
+            f"sample_weight must have one value per row, but has shape {weights.shape}"
+        )
+    weights = weights.reshape(n)
+    if is_traced(weights):
+        return weights
+    weights = np.asarray(weights, float)
+    if not np.isfinite(weights).all():
+        row = int(np.argmin(np.isfinite(weights)))
+        refuse_value("sample_weight", weights[row], [row])
+    if weights.min() < 0:
+        raise ValueError(f"sample_weight is negative at row {weights.argmin()}: {weights.min():g}")
+    if weights.max() == 0:
+        raise ValueError("sample_weight is zero in every row")
+    return weights / weights.max()
+
+
+def _largest(dtype: Any) -> float:
+    """Sums of squares of values below this cannot overflow."""
+    return float(jnp.finfo(dtype).max) ** 0.45
+
+
+def _usable(
+    array: Array, name: str, weights: Array, names: Names = None, rows: Array = None
+) -> Array:
+    """Refuse values that cannot be computed with; in rows of weight zero, replace them by 0."""
+    xp = namespace(array, weights)
+    concrete = not is_traced(array)
+    limit = _largest(array.dtype)
+    if namespace(array) is np:
+        flat = array.ravel(order="K")
+        with np.errstate(all="ignore"):
+            if flat @ flat < limit**2:  # one pass, and no array as large as X
+                return array
+    per_entry = weights.reshape(-1, *(1,) * (array.ndim - 1)) if rows is None else weights[rows]
+    wild = ~(abs(array) < limit)
+    counted = wild & (per_entry > 0)
+    if concrete and not is_traced(counted) and counted.any():
+        position = np.unravel_index(int(counted.argmax()), counted.shape)
+        refuse_value(name, array[position], position, names)
+    return (
+        xp.where(wild & ~counted, 0, array)
+        if not concrete or is_traced(wild) or wild.any()
+        else array
+    )
+
+
+def _usable_matrix(matrix: Matrix, weights: Array, names: Names, dtype: Any) -> Matrix:
+    values = matrix.values.astype(dtype, copy=False)
+    if isinstance(matrix, DenseMatrix):
+        return DenseMatrix(_usable(values, "X", weights, names))
+    if namespace(values, weights) is np:
+        counted = ~(abs(values) < _largest(dtype)) & (weights[matrix.rows] > 0)
+        if counted.any():
+            entry = int(counted.argmax())
+            column = int(np.searchsorted(matrix.column_starts, entry, side="right")) - 1
+            refuse_value("X", values[entry], (matrix.rows[entry], column))
+    return dataclasses.replace(matrix, values=_usable(values, "X", weights, rows=matrix.rows))
+
+
+def check_new_data(
+    X: Any, offset: Any, names: Names, shape: tuple[int, int]
+) -> tuple[Matrix, Array | None]:
+    """Check rows to predict against a model's column `names` and its (outputs, features)."""
+    matrix, new_names = to_matrix(X)
+    if names and new_names and new_names != names:
+        missing, extra = sorted(set(names) - set(new_names)), sorted(set(new_names) - set(names))
+        if missing or extra:
+            raise ValueError(
+                f"X's columns differ from those fitted: missing {missing}, unexpected {extra}"
+            )
+        position = {name: j for j, name in enumerate(new_names)}
+        matrix = matrix.take_columns(np.array([position[name] for name in names]))
+    n, p = matrix.shape
+    if p != shape[1]:
+        raise ValueError(f"X has {p} features, but the model was fitted with {shape[1]}")
+    weights = np.ones(n)
+    matrix = _usable_matrix(matrix, weights, names, _storage_dtype(matrix))
+    return matrix, _check_offset(offset, weights, shape[0])
+
+
+def _check_offset(offset: Any, weights: Array, n_outputs: int) -> Array | None:
+    if offset is None:
+        return None
+    n = len(weights)
+    offset = to_numbers(offset, "offset") * 1.0
+    offset = offset * np.ones(n) if offset.ndim == 0 else _one_per_row(offset, "offset", n)
+    offset = _usable(offset, "offset", weights).reshape(n, -1).T
+    if len(offset) not in (1, n_outputs):
+        raise ValueError(f"offset has {len(offset)} columns, but the model has {n_outputs} outputs")
+    return namespace(offset).broadcast_to(offset, (n_outputs, n))
+
+
+def _storage_dtype(matrix: Matrix) -> Any:
+    return float if namespace(matrix.values) is np else jnp.result_type(matrix.dtype, np.float32)

@@ -1,0 +1,245 @@
+"""One call's data, folds and solver: what `fit`, `path` and model selection are made of."""
+
+import contextlib
+import functools
+import numbers
+from collections.abc import Callable, Iterator
+from typing import Any, TypedDict
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.backend import Array, as_floats, is_traced, namespace, stop_gradient
+from jaxreg.derivatives.fits import solve_differentiably
+from jaxreg.fitting.arrays import to_numbers
+from jaxreg.fitting.inputs import Data, check_data
+from jaxreg.fitting.lambda_grid import NullFit
+from jaxreg.fitting.notices import warn_if_unconverged
+from jaxreg.fitting.precision import Mode
+from jaxreg.fitting.progress import progress_bar
+from jaxreg.fitting.results import Path
+from jaxreg.losses import Loss
+from jaxreg.penalties import Family, Penalty, lanes
+from jaxreg.penalties.parameters import number
+from jaxreg.problem import Problem, Status, make_problem
+from jaxreg.solvers.plans import SOLVERS, Solver
+from jaxreg.solvers.solution import Request, Solution
+
+LAST_FOLD = slice(-1, None)
+_APPROACH_STEPS = 40
+
+
+class Options(TypedDict, total=False):
+    """The keywords shared by every function that takes X; `jaxreg.fit` describes them."""
+
+    loss: str | Loss
+    sample_weight: Any
+    offset: Any
+    fit_intercept: bool
+    standardize: bool
+    solver: str
+    tol: float | None
+    max_iter: int | None
+
+
+def checked(mode: Mode, X: Any, y: Any, options: Options) -> Data:
+    if unknown := sorted(set(options) - set(Options.__annotations__)):
+        raise TypeError(f"unexpected keywords {unknown}; known: {list(Options.__annotations__)}")
+    check_solver_options(options.get("solver", "auto"), options.get("tol"), options.get("max_iter"))
+    for flag in ("fit_intercept", "standardize"):
+        if not isinstance(options.get(flag, False), bool | np.bool_):
+            raise TypeError(f"{flag} must be True or False, not {options.get(flag)!r}")
+    loss = options.get("loss", "squared")
+    return check_data(mode, X, y, loss, options.get("sample_weight"), options.get("offset"))
+
+
+def check_solver_options(solver: Any, tol: Any, max_iter: Any) -> None:
+    if solver not in SOLVERS:
+        raise ValueError(f"solver must be one of {SOLVERS}, not {solver!r}")
+    if is_traced(tol):
+        raise TypeError("tol must be a concrete number, not a traced one")
+    if tol is not None:
+        number(tol, "tol")
+    if max_iter is not None:
+        check_count(max_iter, "max_iter")
+
+
+def check_count(value: Any, name: str) -> None:
+    if not isinstance(value, numbers.Real) or not 1 <= float(value) < 2**31 or float(value) % 1:
+        raise ValueError(f"{name} must be a positive whole number, not {value!r}")
+
+
+class Job:
+    """`training` has one row of counts for each fold; by default there is one fold of all rows."""
+
+    def __init__(self, mode: Mode, data: Data, options: Options, training: Array = None) -> None:
+        self.mode, self.data = mode, data
+        weights = data.weights[None] if training is None else data.weights * training
+        fit_intercept = bool(options.get("fit_intercept", True))
+        if not is_traced(weights) and (fit_intercept or not data.loss.has_intercept):
+            self._check_fittable(weights)
+        problem = make_problem(
+            data.matrix,
+            data.response.y,
+            weights.astype(data.weights.dtype),
+            data.offset,
+            data.loss,
+            n_outputs=data.response.n_outputs,
+            fit_intercept=fit_intercept,
+            standardize=bool(options.get("standardize", False)),
+        )
+        max_iter = options.get("max_iter")
+        self.solver = Solver(
+            problem,
+            data.dtype,
+            name=options.get("solver", "auto"),
+            tol=options.get("tol"),
+            max_iter=None if max_iter is None else int(max_iter),
+            on_cpu=data.on_cpu,
+        )
+
+    def _check_fittable(self, weights: Array) -> None:
+        loss, y = self.data.loss, self.data.response.y
+        if defect := loss.defect(y, self.data.weights):
+            raise ValueError(f"y cannot be fitted: {defect}")
+        for fold, row in enumerate(weights if len(weights) > 1 else []):
+            if defect := loss.defect(y, row):
+                raise ValueError(f"the training rows of fold {fold} cannot be fitted: {defect}")
+
+    @functools.cached_property
+    def problem(self) -> Problem:
+        """The problem in the kind of array that solutions come in."""
+        if self.mode.transformed:
+            return as_floats(self.solver.problem, jnp, self.data.dtype)
+        return self.solver.problem
+
+    def bind(self, penalty: Any, source: str = "penalty") -> Penalty:
+        if not isinstance(penalty, Penalty):
+            raise TypeError(
+                f"{source} must be a penalty such as jaxreg.lasso(0.1), not {penalty!r}"
+            )
+        return penalty.bind(self.data.matrix.shape[1], self.data.names)
+
+    def one_lane(self, penalty: Any, source: str = "penalty") -> Penalty:
+        return self._in_design_units(lanes.single_lane(self.bind(penalty, source)))
+
+    def many_lanes(self, family: Family, lams: Array) -> Penalty:
+        bound = lanes.stack(lambda lam: self.bind(family(lam), "family(lam)"), lams)
+        return self._in_design_units(bound)
+
+    def _in_design_units(self, penalty: Penalty) -> Penalty:
+        problem = self.solver.problem
+        return penalty.rescale(problem.design.scale) if problem.standardize else penalty
+
+    def solve(self, request: Request) -> Solution:
+        """Solve over all features, differentiably."""
+        request = self.started(request)
+        if self.mode.transformed:
+            return solve_differentiably(self.solver, request)
+        p = self.data.matrix.shape[1]
+        parts = self.solver.solve_in_groups(request, lambda _, part: part.over_all_features(p))
+        return Solution.concatenate(parts)
+
+    def solve_one(
+        self, penalty: Penalty, start: Solution | None = None, folds: slice = slice(None)
+    ) -> Solution:
+        """Solve for a penalty in one lane, to nearly full precision."""
+        return self.solve(Request(penalty, np.ones(1), start, folds, polish=True))
+
+    def started(self, request: Request) -> Request:
+        """Start a nonconvex penalty from the end of a path that comes down from the null fit."""
+        if request.penalty.convex or request.start is not None:
+            return request
+        first = stop_gradient(lanes.select(request.penalty, lams=slice(1)))
+        top = stop_gradient(self._null_fit(first.at_level, request.folds).lam_max()[0])
+        if not is_traced(top) and top <= 1.001:
+            return request
+        xp = namespace(top)
+        levels = xp.maximum(top, 1) ** xp.linspace(1, 0, _APPROACH_STEPS, dtype=top.dtype)
+        penalty = first.at_level(levels.reshape(1, -1, 1, 1))
+        way = self.solve(Request(penalty, levels, self._null_start(request.folds), request.folds))
+        return request._replace(start=stop_gradient(way.select(lams=slice(-1, None))))
+
+    def _null_start(self, folds: slice) -> Solution:
+        intercept = self.problem.null_intercept[folds]
+        coef = namespace(intercept).zeros(
+            (*intercept.shape[:-1], self.data.matrix.shape[1]), intercept.dtype
+        )
+        return Solution(coef, intercept, *[intercept[..., 0, 0]] * 3)
+
+    def _null_fit(self, penalty_at: Callable[[Array], Penalty], folds: slice) -> NullFit:
+        problem, start = self.problem.select(folds), self._null_start(folds)
+
+        def selected(lam: Array) -> Penalty:
+            return as_floats(
+                lanes.select(penalty_at(lam), folds), namespace(problem.y), problem.dtype
+            )
+
+        null = NullFit(problem, selected, start.coef, start.intercept)
+        if lanes.holds_all_at_zero(penalty_at(1.0)):
+            return null
+        huge = stop_gradient(1e4 * null.lam_max()[0] + 1e4 * problem.null_objective.max() ** 0.5)
+        fit = self.solve_one(penalty_at(huge), start, folds)
+        return NullFit(problem, selected, fit.coef, fit.intercept)
+
+    def lams(self, family: Family, lams: Any, n_lams: int, min_ratio: Any) -> Array:
+        """The given lambdas, checked, or the default grid for the last fold."""
+        if isinstance(family, Penalty) or not callable(family):
+            raise TypeError(
+                f"family must be a function of lam, such as jaxreg.lasso, not {family!r}"
+            )
+        if lams is None:
+            check_count(n_lams, "n_lams")
+            if min_ratio is not None and not number(min_ratio, "min_ratio", high=1.0) > 0:
+                raise ValueError("min_ratio must be positive")
+            null = self._null_fit(lambda lam: self.one_lane(family(lam), "family(lam)"), LAST_FOLD)
+            return null.grid(int(n_lams), min_ratio)
+        lams = to_numbers(lams, "lams")
+        if lams.ndim > 1 or lams.size == 0:
+            raise ValueError(
+                f"lams must be a sequence of at least one number, not of shape {lams.shape}"
+            )
+        if is_traced(lams):
+            return lams.reshape(-1).astype(self.data.dtype)
+        lams = np.asarray(lams, float).reshape(-1)
+        if not (valid := np.isfinite(lams) & (lams >= 0)).all():
+            raise ValueError(f"lams must be finite and at least 0, but one is {lams[~valid][0]:g}")
+        return lams
+
+    @contextlib.contextmanager
+    def progress(self, n_lams: int) -> Iterator[None]:
+        with progress_bar(self.mode, n_lams * self.solver.problem.n_folds, "fit") as bar:
+            self.solver.progress = bar.update
+            yield
+        self.solver.progress = None
+
+    def warn(self, status: Array, gap: Array, n_iter: Array, penalty: Penalty) -> None:
+        warn_if_unconverged(status, gap, n_iter, self.solver.settings(penalty), self.data.loss)
+
+    def as_path(self, solution: Solution, lams: Array) -> Path:
+        """The last fold's fits, in the units of X."""
+        solution = solution.select(LAST_FOLD).over_all_features(self.data.matrix.shape[1])
+        coef, intercept = self.problem.select(LAST_FOLD).in_original_units(*solution[:2])
+        coef, intercept = coef[0].mT + 0.0, intercept[0, ..., 0]  # + 0.0 turns -0.0 into 0.0
+        response = self.data.response
+        if response.squeeze:
+            coef, intercept = coef[..., 0], intercept[..., 0]
+        return Path(
+            coef,
+            intercept,
+            solution.status[0] == Status.CONVERGED,
+            solution.gap[0],
+            solution.n_iter[0],
+            self.data.loss,
+            self.data.names,
+            response.classes,
+            response.squeeze,
+            lams,
+        )
+
+
+def strongest_first(lams: Array) -> tuple[Array, Array]:
+    """The order in which to solve `lams`, and the order that puts results back."""
+    xp = namespace(lams)
+    order = xp.argsort(-lams, stable=True)
+    return order, xp.argsort(order)

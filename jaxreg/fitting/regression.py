@@ -1,0 +1,67 @@
+"""Fitting one penalty, or a path of them."""
+
+from typing import Any, Unpack
+
+import numpy as np
+
+from jaxreg.fitting.job import Job, Options, checked, strongest_first
+from jaxreg.fitting.precision import computation
+from jaxreg.fitting.results import Fit, Path
+from jaxreg.penalties import Family, Penalty
+from jaxreg.solvers.solution import Request
+
+
+def fit(X: Any, y: Any, penalty: Penalty, **options: Unpack[Options]) -> Fit:
+    """Minimize the weighted mean loss plus `penalty`. The intercept is never penalized.
+
+    Args:
+        X: an array, a data frame or a sparse matrix, of shape (rows, features).
+        y: shape (rows,), or (rows, k) for k responses. Shape (rows, 1) counts as k = 1.
+        penalty: for example ``jaxreg.lasso(0.1)``.
+        loss: a loss's name or a loss object; ``"squared"`` by default.
+        sample_weight: one nonnegative weight per row. Only their ratios matter.
+        offset: added to the linear predictor.
+        fit_intercept: true by default.
+        standardize: penalize the coefficients of columns scaled to unit weighted standard
+            deviation. Results are in the original units either way. False by default.
+        solver: ``"auto"``, ``"ista"`` or ``"fista"``.
+        tol: the largest duality gap to accept, relative to the intercept-only objective.
+            By default 1e-6, or 5e-5 for ISTA and FISTA in float32.
+        max_iter: the most iterations to spend on one lambda.
+    """
+    with computation() as mode:
+        job = Job(mode, checked(mode, X, y, options), options)
+        penalty = job.one_lane(penalty)
+        solution = job.solve_one(penalty)
+        job.warn(solution.status, solution.gap, solution.n_iter, penalty)
+        return mode.deliver(job.as_path(solution, np.ones(1))[0], job.data.dtype)
+
+
+def path(
+    X: Any,
+    y: Any,
+    family: Family,
+    lams: Any = None,
+    *,
+    n_lams: int = 100,
+    min_ratio: float | None = None,
+    **options: Unpack[Options],
+) -> Path:
+    """Fit ``family(lam)`` for each lambda. Other keywords are those of `fit`.
+
+    Args:
+        family: a function from lambda to a penalty, such as ``jaxreg.lasso``.
+        lams: lambdas in any order; results keep that order. By default, `n_lams` values fall
+            geometrically from the smallest lambda that gives the null fit.
+        min_ratio: the default grid's last lambda over its first. By default 1e-2 with more
+            features than rows and 1e-4 otherwise, or less if a ridge term is still strong there.
+    """
+    with computation() as mode:
+        job = Job(mode, checked(mode, X, y, options), options)
+        lams = job.lams(family, lams, n_lams, min_ratio)
+        order, back = strongest_first(lams)
+        penalty = job.many_lanes(family, lams[order])
+        with job.progress(len(lams)):
+            solution = job.solve(Request(penalty, lams[order], polish=mode.transformed))
+        job.warn(solution.status, solution.gap, solution.n_iter, penalty)
+        return mode.deliver(job.as_path(solution.select(lams=back), lams), job.data.dtype)

@@ -1,0 +1,86 @@
+"""What every loss offers. A loss sees the linear predictor, never the design."""
+
+from typing import Any, ClassVar, NamedTuple
+
+from jaxreg.backend import Array, lane_sum, namespace
+
+
+class Response(NamedTuple):
+    """A checked response."""
+
+    y: Array  # (columns, rows)
+    n_outputs: int  # linear predictors per row
+    squeeze: bool  # whether results drop the axis of outputs
+    classes: tuple[Any, ...] | None = None
+
+
+class Loss:
+    """A convex function of the linear predictor ``eta``, zero at a perfect fit.
+
+    ``eta`` has shape (..., outputs, rows). The weights ``w`` broadcast against it and sum to 1
+    over rows. Derivatives are per row: multiply by ``w`` for the gradient.
+    """
+
+    name: ClassVar[str]
+    quadratic: ClassVar[bool] = False  # the second derivative is 1 everywhere
+    residual_only: ClassVar[bool] = False  # depends on y - eta alone
+    has_intercept: ClassVar[bool] = True
+    takes_labels: ClassVar[bool] = False
+    portable: ClassVar[bool] = True  # runs on NumPy arrays as well as on JAX arrays
+    couples_rows: ClassVar[bool] = False  # rows cannot be scored apart from one another
+    couples_predictors: ClassVar[bool] = False  # the second derivative is not diagonal
+    unbounded_fit: ClassVar[str | None] = None  # why an unpenalized fit may not exist
+
+    def encode(self, y: Array, weights: Array) -> Response:
+        """Check `y`, of shape (rows,) or (rows, columns), in the rows with positive weight."""
+        return Response(y.reshape(len(y), -1).T, 1 if y.ndim == 1 else y.shape[1], y.ndim == 1)
+
+    def strata(self, y: Array) -> Array | None:
+        """One number per row whose values folds should keep in balance."""
+        return None
+
+    def defect(self, y: Array, w: Array) -> str | None:
+        """Why these weighted rows cannot be fitted with an intercept, if they cannot."""
+        return None
+
+    def pointwise(self, eta: Array, y: Array) -> Array:
+        raise NotImplementedError
+
+    def value(self, eta: Array, y: Array, w: Array) -> Array:
+        """Half the mean deviance in each lane."""
+        return lane_sum(w * self.pointwise(eta, y))
+
+    def derivative(self, eta: Array, y: Array, w: Array) -> Array:
+        raise NotImplementedError
+
+    def curvature(self, eta: Array, y: Array, w: Array) -> Array:
+        """The diagonal part of the second derivative."""
+        raise NotImplementedError
+
+    def hessian_product(self, eta: Array, y: Array, w: Array, direction: Array) -> Array:
+        return self.curvature(eta, y, w) * direction
+
+    def hessian_correction(
+        self, eta: Array, y: Array, w: Array, columns: Array, outputs: Array
+    ) -> Array:
+        """What to subtract from the curvature-weighted Gram of `columns` to get their Hessian.
+
+        Column i of `columns`, of shape (..., m, rows), feeds the predictor ``outputs[i]``.
+        Only losses that couple rows or outputs need it.
+        """
+        raise NotImplementedError
+
+    def fenchel_gap(self, eta: Array, y: Array, w: Array, dual: Array, scale: Array) -> Array:
+        """``loss(eta) + loss*(theta) - theta . eta`` at ``theta = scale * w * dual``, or NaN."""
+        return namespace(eta).full_like(scale, float("nan"))
+
+    def initial_intercept(self, y: Array, w: Array) -> Array:
+        """The intercept-only fit without an offset, or a start for finding it."""
+        return (w * y).sum(axis=-1, keepdims=True)
+
+    def mean(self, eta: Array) -> Array:
+        """The mean response that `eta` stands for."""
+        return eta
+
+    def __repr__(self) -> str:
+        return self.name

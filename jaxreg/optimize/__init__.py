@@ -1,0 +1,1 @@
+"""Penalties applied to any JAX function."""

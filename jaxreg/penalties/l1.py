@@ -1,0 +1,48 @@
+"""The lasso penalty, ``lam * sum_j w_j |b_j|``."""
+
+from typing import Any, Literal
+
+import numpy as np
+
+from jaxreg.backend import Array, clip, lane_sum, pytree
+from jaxreg.penalties.base import Norm, Penalty, ProximalMap, per_feature, pressure_against
+from jaxreg.penalties.parameters import number, per_feature_values, weighted, weighted_cost
+
+
+@pytree
+class L1(Norm):
+    strength: Array
+    weights: Array = per_feature(default=1.0)
+
+    kind = "l1"
+
+    @property
+    def coupling(self) -> Literal["entry"]:
+        return "entry"
+
+    def value(self, coef: Array) -> Array:
+        return lane_sum(weighted_cost(self.strength, self.weights, abs(coef)))
+
+    def proximal_map(self, step: Array) -> ProximalMap:
+        upper = weighted(self.strength, self.weights, step)
+        lower = -upper
+        return lambda v: v - clip(v, lower, upper)
+
+    def pressure(self, pull: Array, step: Array) -> Array:
+        return pressure_against(abs(pull), weighted(self.strength, self.weights))
+
+    def unpenalized(self) -> Array:
+        return weighted(self.strength, self.weights) == 0
+
+    def ridge_rates(self) -> Array | None:
+        rates = weighted(self.strength, self.weights)
+        return rates if ((rates == 0) | np.isinf(rates)).all() else None
+
+
+def lasso(lam: Any, weights: Any = None) -> Penalty:
+    """The lasso penalty ``lam * sum(weights * abs(coef))``.
+
+    `weights` has one entry per feature, or maps column names to weights (1 for the rest).
+    A weight of 0 leaves its feature unpenalized, and ``inf`` excludes it.
+    """
+    return L1(number(lam, "lam"), per_feature_values(weights, "weights"))

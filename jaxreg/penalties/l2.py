@@ -1,0 +1,45 @@
+"""The ridge penalty, ``lam / 2 * sum_j w_j b_j^2``."""
+
+from typing import Any, Literal
+
+from jaxreg.backend import Array, lane_sum, namespace, pytree, ratio
+from jaxreg.penalties.base import Penalty, ProximalMap, per_feature
+from jaxreg.penalties.parameters import number, per_feature_values, weighted, weighted_cost
+
+
+@pytree
+class L2(Penalty):
+    strength: Array
+    weights: Array = per_feature(default=1.0)
+
+    kind = "ridge"
+
+    @property
+    def coupling(self) -> Literal["entry"]:
+        return "entry"
+
+    def value(self, coef: Array) -> Array:
+        return lane_sum(weighted_cost(self.strength, self.weights, coef * coef)) / 2
+
+    def proximal_map(self, step: Array) -> ProximalMap:
+        shrink = 1 / (1 + weighted(self.strength, self.weights, step))
+        return lambda v: shrink * v
+
+    def dual_points(self, pull: Array) -> list[tuple[Array, Array]]:
+        xp, rates = namespace(pull), self.ridge_rates()
+        conjugate = lane_sum(xp.where(pull == 0, 0, ratio(pull * pull, 2 * rates, xp.inf)))
+        return [(xp.ones_like(conjugate), conjugate)]
+
+    def unpenalized(self) -> Array:
+        return self.ridge_rates() == 0
+
+    def stiffness(self, coef: Array) -> Array:
+        return namespace(coef).nan_to_num(self.ridge_rates(), posinf=0.0)
+
+    def ridge_rates(self) -> Array:
+        return weighted(self.strength, self.weights)
+
+
+def ridge(lam: Any, weights: Any = None) -> Penalty:
+    """The ridge penalty ``lam / 2 * sum(weights * coef**2)``; `weights` as in `lasso`."""
+    return L2(number(lam, "lam"), per_feature_values(weights, "weights"))

@@ -1,0 +1,14 @@
+"""Penalties that are sums of others."""
+
+from typing import Any
+
+from jaxreg.penalties.base import Penalty
+from jaxreg.penalties.l1 import lasso
+from jaxreg.penalties.l2 import ridge
+from jaxreg.penalties.parameters import number
+
+
+def elastic_net(lam: Any, l1_ratio: Any = 0.5, weights: Any = None) -> Penalty:
+    """``lasso(lam * l1_ratio, weights) + ridge(lam * (1 - l1_ratio), weights)``."""
+    lam, l1_ratio = number(lam, "lam"), number(l1_ratio, "l1_ratio", high=1.0)
+    return lasso(lam * l1_ratio, weights) + ridge(lam * (1 - l1_ratio), weights)

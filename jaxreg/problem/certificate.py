@@ -1,0 +1,132 @@
+"""How far a fit is from optimal: its duality gap and its stationarity residual."""
+
+import enum
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreg.backend import Array, clip, lane_max, lane_sum, matmul, namespace
+from jaxreg.penalties import Penalty, lanes
+from jaxreg.problem.newton import newton_step
+from jaxreg.problem.problem import Problem
+
+# Projecting on more unpenalized coefficients than this would cost more than the fit.
+_MAX_FREE = 3000
+
+
+class Status(enum.IntEnum):
+    CONVERGED = 0
+    UNFINISHED = 1
+    UNBOUNDED = 2  # the objective falls forever along unpenalized coefficients
+    INVALID = 3  # traced input that the checks on concrete input would have refused
+
+
+class Evaluation(NamedTuple):
+    """The loss's side of a certificate, at a dual point orthogonal to the free directions."""
+
+    pull: Array  # the negative gradient in the coefficients
+    loss_gap: Callable[[Array], Array]  # the loss's share of the gap, given the dual's scale
+    decrement: Array = 0.0  # the squared length of the Newton step in the free directions
+    runaway: Array = False  # whether that step still moves some predictor far
+
+
+class Certificate(NamedTuple):
+    gap: Array
+    residual: Array
+    status: Array
+
+
+def free_features(penalty: Penalty, problem: Problem) -> np.ndarray:
+    """The features that no lane penalizes. Traced numbers count as nonzero."""
+    mask = np.asarray(lanes.known_part(penalty).unpenalized())
+    if not mask.any():
+        return np.zeros(0, int)
+    mask = mask.reshape(-1, mask.shape[-1] if mask.ndim else 1).all(axis=0)
+    free = np.flatnonzero(np.broadcast_to(mask, problem.design.n_features))
+    return free if len(free) * problem.n_outputs <= _MAX_FREE else free[:0]
+
+
+def evaluate(problem: Problem, eta: Array, free: Array) -> Evaluation:
+    xp = namespace(eta)
+    loss, y, w = problem.loss, problem.y, problem.weights
+    dual = loss.derivative(eta, y, w)
+    columns = [problem.design.take(free).columns()] if len(free) else []
+    if problem.intercept_moves:
+        columns.append(xp.ones_like(w))
+    decrement, runaway = 0.0, False
+    if columns:
+        basis, rows = xp.concatenate(columns, axis=-2), w * dual
+        change = matmul(newton_step(loss, eta, y, w, rows, basis), basis)
+        decrement = abs(lane_sum(rows * change))
+        if loss.unbounded_fit:
+            runaway = lane_max(abs(change) * (w > 0)) > 0.3
+        dual = dual + loss.hessian_product(eta, y, w, change)
+    pull = problem.design.transpose_dot(-w * dual, balanced=True)
+
+    def loss_gap(scale: Array) -> Array:
+        gap = loss.fenchel_gap(eta, y, w, dual, scale)
+        # A loss that couples rows has a bound only along its own gradient.
+        return gap * xp.nan if columns and loss.couples_rows else gap
+
+    return Evaluation(pull, loss_gap, decrement, runaway)
+
+
+def stationarity(penalty: Penalty, coef: Array, pull: Array, curvature: Array) -> Array:
+    """The largest entry of the proximal gradient, with each column in its own units."""
+    xp = namespace(coef)
+    metric = curvature
+    if penalty.coupling != "entry":
+        metric = xp.exp(penalty.block_mean(xp.log(curvature)))
+    if not penalty.convex:  # a long step would jump to another local solution
+        metric = metric / xp.finfo(coef.dtype).eps ** 0.2
+    move = penalty.proximal_map(1 / metric)(coef + pull / metric) - coef
+    return lane_max(abs(move) * (metric / xp.sqrt(curvature)))
+
+
+def duality_gap(
+    penalty: Penalty, coef: Array, evaluation: Evaluation, curvature: Array, null: Array
+) -> Array:
+    """The smallest gap that the penalty's dual points give, or NaN if it has none."""
+    xp = namespace(coef)
+    # A pull is known only to rounding, which must not count as leaving the dual ball.
+    size = xp.sqrt(curvature)
+    noise = 4 * xp.finfo(coef.dtype).eps * size * (xp.sqrt(2 * null) + lane_sum(size * abs(coef)))
+    pull = evaluation.pull - clip(evaluation.pull, -noise, noise)
+    pull = xp.where(penalty.unpenalized() & (abs(pull) < 1e3 * noise), 0, pull)
+    value, alignment = penalty.value(coef), lane_sum(coef * pull)
+    gap = xp.full_like(value, xp.nan)
+    for scale, conjugate in penalty.dual_points(pull):
+        candidate = evaluation.loss_gap(scale) + value + conjugate - scale * alignment
+        usable = (scale > 1e-12) & xp.isfinite(conjugate)
+        gap = xp.fmin(gap, xp.where(usable, candidate, xp.nan))
+    return xp.maximum(gap, 0)
+
+
+def certify(
+    penalty: Penalty,
+    coef: Array,
+    evaluation: Evaluation,
+    curvature: Array,
+    null: Array,
+    tol: Array,
+    residual: Array | None = None,
+) -> Certificate:
+    """Judge each lane against `tol`, relative to the null objective `null`.
+
+    A small gap alone would allow coefficient errors near its square root, so the residual must be
+    small too; where no gap exists it must be smaller still. A solver that splits the penalty
+    passes its own `residual`, since there is no prox to compute one with.
+    """
+    xp = namespace(coef)
+    if residual is None:
+        residual = stationarity(penalty, coef, evaluation.pull, curvature)
+    residual = xp.maximum(residual, xp.sqrt(evaluation.decrement)) / xp.sqrt(2 * null)
+    gap = duality_gap(penalty, coef, evaluation, curvature, null) / null
+    strict = tol * (0.01 if coef.dtype == np.float64 else 0.2)
+    converged = xp.where(xp.isnan(gap), residual <= strict, (gap <= tol) & (residual <= tol))
+    status = xp.where(converged, Status.CONVERGED, Status.UNFINISHED)
+    status = xp.where(evaluation.runaway, Status.UNFINISHED, status)
+    flat = residual <= xp.finfo(coef.dtype).eps ** 0.3
+    status = xp.where(evaluation.runaway & flat, Status.UNBOUNDED, status)
+    return Certificate(gap, residual, status.astype(np.int32))

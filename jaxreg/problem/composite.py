@@ -1,0 +1,55 @@
+"""A penalized problem as one function of one array, for gradient solvers and derivatives.
+
+The array holds the coefficients, with the intercept as a last column.
+"""
+
+import functools
+import operator
+
+import jax
+import jax.numpy as jnp
+
+from jaxreg.backend import Array
+from jaxreg.penalties import Penalty, lasso
+from jaxreg.problem.problem import Problem
+
+
+def join(coef: Array, intercept: Array) -> Array:
+    return jnp.concatenate([coef, jnp.broadcast_to(intercept, (*coef.shape[:-1], 1))], axis=-1)
+
+
+def part(x: Array) -> tuple[Array, Array]:
+    return x[..., :-1], x[..., -1:]
+
+
+def rough_part(penalty: Penalty) -> Penalty:
+    """The terms that are handled by their prox."""
+    terms = [term for term in penalty.terms if not term.smooth]
+    return functools.reduce(operator.add, terms) if terms else lasso(0.0)
+
+
+def smooth_gradient(penalty: Penalty, coef: Array) -> Array:
+    """The gradient of the terms that join the loss."""
+    terms = [term for term in penalty.terms if term.smooth]
+    return sum(jax.grad(lambda b, term=term: term.value(b).sum())(coef) for term in terms)
+
+
+def gradient(problem: Problem, penalty: Penalty, x: Array) -> Array:
+    coef, intercept = part(x)
+    in_coef, in_intercept = problem.gradient(coef, intercept)
+    if not problem.intercept_moves:
+        in_intercept = intercept - problem.null_intercept
+    return join(in_coef + smooth_gradient(penalty, coef), in_intercept)
+
+
+def proximal(penalty: Penalty, x: Array, step: Array) -> Array:
+    coef, intercept = part(x)
+    return join(penalty.proximal_map(part(step)[0])(coef), intercept)
+
+
+def metric(problem: Problem, penalty: Penalty) -> Array:
+    """The Hessian's diagonal at the null fit, evened out where the prox needs one step size."""
+    even = jnp.exp(rough_part(penalty).block_mean(jnp.log(problem.curvature)))
+    return join(
+        even, problem.null_curvature if problem.intercept_moves else jnp.ones((), even.dtype)
+    )

@@ -1,0 +1,47 @@
+"""Newton steps in a few directions that no penalty acts on."""
+
+import numpy as np
+
+from jaxreg.backend import Array, matmul, namespace, ratio
+from jaxreg.losses import Loss
+
+
+def hessian(loss: Loss, eta: Array, y: Array, w: Array, columns: Array, outputs: Array) -> Array:
+    """The loss's Hessian in the coefficients of `columns`, of shape (..., m, rows).
+
+    Column i feeds the predictor ``outputs[i]``.
+    """
+    curvature = w * loss.curvature(eta, y, w)
+    if curvature.shape[-2] > 1:
+        curvature = curvature[..., outputs, :]
+    result = matmul(columns * curvature, columns.mT) * (outputs[:, None] == outputs)
+    if loss.couples_predictors:
+        result = result - loss.hessian_correction(eta, y, w, columns, outputs)
+    return result
+
+
+def pseudo_inverse(matrix: Array) -> Array:
+    """Invert a semidefinite matrix, dropping directions by a rule that ignores column units."""
+    xp = namespace(matrix)
+    if matrix.shape[-1] == 1:
+        return ratio(1.0, matrix)
+    unit = ratio(1.0, xp.sqrt(abs(xp.diagonal(matrix, axis1=-2, axis2=-1))))[..., None]
+    balanced = xp.nan_to_num(matrix * unit * unit.mT, posinf=0, neginf=0)
+    cutoff = 4 * matrix.shape[-1] * float(xp.finfo(matrix.dtype).eps)
+    return xp.linalg.pinv(balanced, rtol=cutoff, hermitian=True) * unit * unit.mT
+
+
+def newton_step(loss: Loss, eta: Array, y: Array, w: Array, rows: Array, columns: Array) -> Array:
+    """The Newton step, of shape (..., outputs, m), in the coefficients of `columns`.
+
+    `rows` is the gradient in `eta`. Every column feeds every output.
+    """
+    xp = namespace(eta, columns)
+    k, m = eta.shape[-2], columns.shape[-2]
+    gradient = matmul(rows, columns.mT)
+    if loss.quadratic:  # all outputs and lambdas share one Hessian
+        return -matmul(gradient, pseudo_inverse(matmul(columns * w, columns.mT)))
+    stacked = xp.concatenate([columns] * k, axis=-2)
+    inverse = pseudo_inverse(hessian(loss, eta, y, w, stacked, np.repeat(np.arange(k), m)))
+    flat = gradient.reshape(*gradient.shape[:-2], 1, k * m)
+    return -matmul(flat, inverse).reshape(gradient.shape)

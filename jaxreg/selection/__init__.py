@@ -1,0 +1,1 @@
+"""Choosing a model: folds, scores, cross-validation and tuning."""

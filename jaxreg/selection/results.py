@@ -1,0 +1,63 @@
+"""The result of cross-validation."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxreg.backend import Array, is_traced, pytree, static
+from jaxreg.fitting.results import Fit, Path
+
+
+@pytree
+class CrossValidation:
+    """Held-out scores over a grid, and the models that they choose.
+
+    Attributes:
+        lams, mean, se, gap: shape (*grid, lambdas). `gap` is the worst over folds.
+        scores: shape (folds, *grid, lambdas).
+        grid: the values tried for each of the family's keywords, in the order of the axes.
+        best_params: those keywords at the best mean score.
+        lam_min: the lambda with the best mean score.
+        lam_1se: at `best_params`, the largest lambda within one standard error of the best.
+        best, best_1se: fits on all rows at those two lambdas.
+        path: fits on all rows at `best_params`, for every lambda.
+        converged: whether every fit converged.
+        at_edge: whether a lambda beyond the grid might have scored better.
+        score_name: which score was used.
+    """
+
+    lams: Array
+    mean: Array
+    se: Array
+    scores: Array
+    gap: Array
+    best_params: dict[str, Any]
+    lam_min: Array
+    lam_1se: Array
+    best: Fit
+    best_1se: Fit
+    path: Path
+    converged: Array
+    at_edge: Array
+    grid_values: tuple[Any, ...]
+    grid_names: tuple[str, ...] = static()
+    score_name: str = static()
+    greater_is_better: bool = static()
+
+    @property
+    def grid(self) -> dict[str, Any]:
+        return dict(zip(self.grid_names, self.grid_values, strict=True))
+
+    def predict(self, X: Any, offset: Any = None) -> Array:
+        """The predictions of `best`."""
+        return self.best.predict(X, offset)
+
+    def __repr__(self) -> str:
+        if is_traced(self.mean) or np.ndim(self.lam_min):
+            return f"CrossValidation({self.score_name}, scores of shape {np.shape(self.scores)})"
+        best = (np.nanmax if self.greater_is_better else np.nanmin)(np.asarray(self.mean))
+        chosen = "".join(f", {name}={value}" for name, value in self.best_params.items())
+        return (
+            f"CrossValidation({len(self.scores)} folds, best {self.score_name} {best:.5g} at "
+            f"lam_min={self.lam_min:.4g}{chosen}; lam_1se={self.lam_1se:.4g})\n{self.best}"
+        )

@@ -1,0 +1,1 @@
+"""The CPU plan: working sets and factorizations of changing size, on NumPy and BLAS."""

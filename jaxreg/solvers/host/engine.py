@@ -1,0 +1,137 @@
+"""The CPU plan: choose a method for the problem, and share its folds among threads."""
+
+import dataclasses
+import functools
+import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from jaxreg.penalties import Penalty, lanes
+from jaxreg.problem import Problem, Status, certify
+from jaxreg.solvers.host import threads
+from jaxreg.solvers.host.models import LeastSquares, Model
+from jaxreg.solvers.host.path import Monitor, PathFollower
+from jaxreg.solvers.host.ridge import decomposable_rates, solve_ridge
+from jaxreg.solvers.host.working_set import WorkingSet, everything
+from jaxreg.solvers.solution import Request, Settings, Solution
+
+R = TypeVar("R")
+
+
+_GROUP_ENTRIES = 2**23  # gradient entries that one group of folds checks at once
+_THREADED_ENTRIES = 100_000  # below this size of X, threads only fight over the interpreter
+
+
+class HostEngine:
+    """Solves one float64 NumPy problem for any number of penalties, keeping what they share."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+
+    @functools.cached_property
+    def _model(self) -> Model:
+        return LeastSquares(self._problem)
+
+    def _prepared(self, n_lams: int) -> Model:
+        model = self._model
+        problem = model.problem
+        n, p = problem.design.matrix.shape
+        if isinstance(model, LeastSquares) and model.full_grams is None:
+            # A whole Gram costs about as much as checking p / 6 lanes against the rows.
+            pays = p <= min(n, 200 + 6 * n_lams * problem.n_folds)
+            if (
+                pays
+                and problem.n_folds * p * p <= 2**26
+                and p * p <= problem.design.matrix.n_stored * 4
+            ):
+                model.keep_full_grams()
+        if getattr(model, "full_grams", None) is None:
+            matrix = problem.design.matrix.by_column()
+            model.problem = problem.with_design(dataclasses.replace(problem.design, matrix=matrix))
+        return model
+
+    def solve(
+        self,
+        request: Request,
+        settings: Settings,
+        digest: Callable[[np.ndarray, Solution], R],
+        progress: Callable[[int], object] | None = None,
+    ) -> list[R]:
+        """Solve groups of consecutive folds, and pass each group's solution through `digest`.
+
+        Digesting a group as soon as it is solved keeps only a few groups' coefficients in memory.
+        """
+        penalty, lams, start = request.penalty, request.lams, request.start
+        model = self._prepared(len(lams))
+        matrix = model.problem.design.matrix
+        folds = np.arange(model.problem.n_folds)[request.folds]
+        threaded = len(folds) > 1 and matrix.n_stored * model.problem.n_outputs > _THREADED_ENTRIES
+        n_threads = threads.available() if threaded else 1
+        dense_lanes = len(lams) if penalty.ridge_rates() is not None else min(len(lams), 12)
+        entries = len(folds) * dense_lanes * max(matrix.shape) * model.problem.n_outputs
+        n_groups = n_threads * -(-entries // (n_threads * _GROUP_ENTRIES))
+        groups = np.array_split(np.arange(len(folds)), min(n_groups, len(folds)))
+
+        def work(group: np.ndarray, cancelled: threading.Event) -> R:
+            chosen = folds[group]
+            part = model if len(chosen) == model.problem.n_folds else model.select(chosen)
+            begin = None if start is None else start.select(folds=group)
+            with np.errstate(all="ignore"):  # the certificate catches what overflow does
+                solution = _solve(
+                    part,
+                    lanes.select(penalty, chosen),
+                    lams,
+                    settings,
+                    begin,
+                    Monitor(cancelled, progress),
+                )
+                return digest(chosen, solution)
+
+        return threads.run(work, groups, n_threads)
+
+
+def _solve(
+    model: Model,
+    penalty: Penalty,
+    lams: np.ndarray,
+    settings: Settings,
+    start: Solution | None,
+    monitor: Monitor,
+) -> Solution:
+    rates = (
+        decomposable_rates(model, penalty, len(lams)) if isinstance(model, LeastSquares) else None
+    )
+    if rates is None:
+        return PathFollower(model, penalty, lams, settings, monitor).run(start)
+    assert isinstance(model, LeastSquares)
+    problem = model.problem
+    folds = np.arange(problem.n_folds)
+    coef = np.stack([solve_ridge(model, fold, rates[fold]) for fold in folds.tolist()])
+    intercept = np.repeat(problem.null_intercept, len(lams), axis=1)
+    fits = WorkingSet(everything(len(folds), coef.shape[-1]), coef, coef, intercept, coef)
+    evaluation = model.evaluate(folds, fits, np.zeros(0, int))
+    gap, residual, status = (
+        field[..., 0, 0]
+        for field in certify(
+            penalty, coef, evaluation, model.curvature, problem.null_objective, settings.tol
+        )
+    )
+    solution = Solution(coef, intercept, gap, status, np.zeros_like(status))
+    # An eigendecomposition loses the small columns when units differ wildly: iterate from there.
+    suspect = (status != Status.CONVERGED) | (residual > 1e-9) | np.isnan(gap)
+    for lane in np.flatnonzero(suspect.any(axis=0)):
+        one = slice(lane, lane + 1)
+        follower = PathFollower(
+            model,
+            lanes.select(penalty, lams=one),
+            lams[one],
+            settings._replace(polish=True),
+            monitor._replace(progress=None),
+        )
+        refined = follower.run(solution.select(lams=one)).over_all_features(coef.shape[-1])
+        for field, better in zip(solution[:-1], refined[:-1], strict=True):
+            field[:, one] = better
+    monitor.advance(status.size)
+    return solution

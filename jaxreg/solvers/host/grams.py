@@ -1,0 +1,70 @@
+"""Gram matrices of each fold's columns, from one shared Gram of all rows."""
+
+import numpy as np
+
+from jaxreg.problem import Problem
+
+
+class FoldGrams:
+    """Grows the all-rows Gram as columns are asked for, and subtracts each fold's held-out rows."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._matrix = problem.design.matrix
+        self._all_weights = problem.raw_weights.max(axis=0)
+        self._held_out = self._all_weights - problem.raw_weights
+        self._totals = problem.raw_weights.sum(axis=1)
+        self._forget()
+
+    def _forget(self) -> None:
+        self._columns = np.zeros(0, int)
+        self._slot = np.full(self._matrix.shape[1], -1)
+        self._gram = np.empty((0, 0))
+
+    def __call__(self, folds: np.ndarray, index: np.ndarray) -> np.ndarray:
+        """The centred and scaled Gram of the sorted columns ``index[i]`` in fold ``folds[i]``."""
+        design = self._problem.design
+        grams = np.empty((*index.shape, index.shape[1]))
+        for gram, fold, columns in zip(grams, folds, index, strict=True):
+            self._fill(gram, fold, columns)
+            mean, gain = design.mean[fold, 0, 0, columns], design.gain[fold, 0, 0, columns]
+            gram -= np.multiply.outer(self._totals[fold] * mean, mean)
+            gram *= np.multiply.outer(gain / self._totals[fold], gain)
+        return grams
+
+    def _fill(self, gram: np.ndarray, fold: int, columns: np.ndarray) -> None:
+        slots = self._slot[columns]
+        self._gram[slots, : len(self._columns)].take(slots, axis=1, out=gram, mode="clip")
+        held_out = np.flatnonzero(self._held_out[fold])
+        if len(held_out) == 0:
+            return
+        weights = self._problem.raw_weights[fold]
+        kept = np.flatnonzero(weights)
+        if len(held_out) < len(kept):
+            before = gram.diagonal().copy()
+            gram -= self._matrix.block(held_out, columns).gram(self._held_out[fold, held_out])
+            constant = self._problem.design.gain[fold, 0, 0, columns] == 0
+            if (constant | (gram.diagonal() > 1e-3 * before)).all():
+                return
+        # Subtracting would be slower here, or would cancel: the held-out rows hold an outlier.
+        gram[:] = self._matrix.block(kept, columns).gram(weights[kept])
+
+    def include(self, wanted: np.ndarray) -> None:
+        """Make the sorted columns `wanted` available to the calls that follow."""
+        if len(self._columns) > 3 * len(wanted) + 1000:
+            self._forget()
+        new = wanted[self._slot[wanted] < 0]
+        if len(new) == 0:
+            return
+        old, total = len(self._columns), len(self._columns) + len(new)
+        if total > len(self._gram):
+            grown = np.empty((min(2 * total, len(self._slot)),) * 2)
+            grown[:old, :old] = self._gram[:old, :old]
+            self._gram = grown
+        added = self._matrix if len(new) == len(self._slot) else self._matrix.take_columns(new)
+        self._gram[old:total, old:total] = added.gram(self._all_weights)
+        if old:
+            cross = added.cross(self._matrix.take_columns(self._columns), self._all_weights)
+            self._gram[old:total, :old], self._gram[:old, old:total] = cross, cross.T
+        self._slot[new] = np.arange(old, total)
+        self._columns = np.concatenate([self._columns, new])

@@ -1,0 +1,131 @@
+"""The loss as the working-set engine uses it: solved on a few features, checked on all."""
+
+from typing import Self
+
+import numpy as np
+
+from jaxreg.backend import lane_sum
+from jaxreg.penalties import Penalty
+from jaxreg.problem import Evaluation, Problem, evaluate
+from jaxreg.solvers.host.douglas_rachford import Outcome
+from jaxreg.solvers.host.grams import FoldGrams
+from jaxreg.solvers.host.hessians import Factored, Gram, Hessian
+from jaxreg.solvers.host.subproblem import Effort, solve_quadratic
+from jaxreg.solvers.host.working_set import WorkingSet, everything, gather, pool, scatter
+
+# With fewer rows than this, a fold's Gram is cheaper to form than to look up.
+_FEW_ROWS = 150
+# Hessian entries to solve with at once: about what stays in a core's cache.
+_BATCH_ENTRIES = 2**18
+
+
+class Model:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.curvature = problem.curvature
+
+    def select(self, folds: np.ndarray) -> Self:
+        """A model of some folds that shares nothing mutable with this one."""
+        return type(self)(self.problem.select(folds))
+
+    def evaluate(self, folds: np.ndarray, fits: WorkingSet, free: np.ndarray) -> Evaluation:
+        """The loss's side of the certificate, over all features."""
+        problem = self.problem if len(folds) == self.problem.n_folds else self.problem.select(folds)
+        p = problem.design.n_features
+        columns, position = pool(fits.features, n_features=p)
+        if len(columns) > p / 2:
+            eta = problem.predict(scatter(fits.coef, fits.features, p), fits.intercept)
+        else:
+            coef = scatter(fits.coef, position[fits.features], len(columns))
+            eta = problem.with_design(problem.design.take(columns)).predict(coef, fits.intercept)
+        return evaluate(problem, eta, free)
+
+    def batch_size(self, folds: np.ndarray, index: np.ndarray) -> int:
+        """How many folds `improve` should take together."""
+        if not self.problem.design.matrix.gathers_per_fold:
+            return 1
+        return max(_BATCH_ENTRIES // index.shape[1] ** 2, 1)
+
+    def improve(
+        self, folds: np.ndarray, penalty: Penalty, start: WorkingSet, effort: Effort
+    ) -> tuple[Outcome, np.ndarray]:
+        """Optimize over the working set; return the outcome and the intercept."""
+        raise NotImplementedError
+
+
+class LeastSquares(Model):
+    """The squared loss, whose Hessian is the same at every point."""
+
+    def __init__(self, problem: Problem, full_grams: np.ndarray | None = None) -> None:
+        super().__init__(problem)
+        residual = problem.weights * (problem.y - problem.null_intercept)
+        self.null_pull = problem.design.transpose_dot(residual)
+        self.full_grams = full_grams  # of all features, for tall data
+        self._grams = FoldGrams(problem)
+
+    def select(self, folds: np.ndarray) -> Self:
+        grams = None if self.full_grams is None else self.full_grams[folds]
+        return type(self)(self.problem.select(folds), grams)
+
+    def batch_size(self, folds: np.ndarray, index: np.ndarray) -> int:
+        if self._looks_up(index):
+            self._grams.include(np.unique(index))  # one wide product for all folds
+        return super().batch_size(folds, index)
+
+    def _looks_up(self, index: np.ndarray) -> bool:
+        n = self.problem.design.n_rows
+        return self.full_grams is None and n > _FEW_ROWS and index.shape[1] <= 2 * n
+
+    def hessian(self, folds: np.ndarray, index: np.ndarray) -> Hessian:
+        n, p = self.problem.design.matrix.shape
+        m = index.shape[1]
+        if self.full_grams is not None:
+            if m == p:
+                return Gram(self.full_grams[folds])
+            pairs = zip(folds, index, strict=True)
+            return Gram(np.stack([self.full_grams[f][i].take(i, axis=1) for f, i in pairs]))
+        if self._looks_up(index):
+            return Gram(self._grams(folds, index))
+        factor = self._factor(folds, index)
+        return Factored(factor) if m > 2 * n else Gram(factor @ factor.mT)
+
+    def whole_hessian(self, fold: int) -> Hessian:
+        """One fold's Hessian in all features, in whichever form is smaller."""
+        n, p = self.problem.design.matrix.shape
+        folds, index = np.array([fold]), everything(1, p)
+        if p > n:
+            return Factored(self._factor(folds, index))
+        self.batch_size(folds, index)
+        return self.hessian(folds, index)
+
+    def _factor(self, folds: np.ndarray, index: np.ndarray) -> np.ndarray:
+        columns = self.problem.design.select(folds).take_per_fold(index).columns()
+        columns *= np.sqrt(self.problem.weights[folds])
+        return columns[:, 0]
+
+    def keep_full_grams(self) -> None:
+        """Form every fold's whole Gram, after which no step touches the rows again."""
+        folds, p = np.arange(self.problem.n_folds), self.problem.design.n_features
+        self._grams.include(np.arange(p))
+        self.full_grams = self._grams(folds, everything(len(folds), p))
+
+    def evaluate(self, folds: np.ndarray, fits: WorkingSet, free: np.ndarray) -> Evaluation:
+        if self.full_grams is None or len(free):
+            return super().evaluate(folds, fits, free)
+        coef = scatter(fits.coef, fits.features, self.problem.design.n_features)
+        null_pull = self.null_pull[folds]
+        grams = self.full_grams if len(folds) == len(self.full_grams) else self.full_grams[folds]
+        pull = null_pull - Gram(grams).product(coef)
+        loss = self.problem.null_objective[folds] - lane_sum(coef * (null_pull + pull)) / 2
+        return Evaluation(pull, lambda scale: (1 - scale) ** 2 * loss)
+
+    def improve(
+        self, folds: np.ndarray, penalty: Penalty, start: WorkingSet, effort: Effort
+    ) -> tuple[Outcome, np.ndarray]:
+        hessian = self.hessian(folds, start.features)
+        null_pull = gather(self.null_pull[folds], start.features)
+
+        def pull_at(coef: np.ndarray) -> np.ndarray:
+            return null_pull - hessian.product(coef)
+
+        return solve_quadratic(hessian, pull_at, penalty, start, effort), start.intercept

@@ -1,0 +1,79 @@
+"""Ridge and least squares without iteration: one decomposition serves every lambda."""
+
+import numpy as np
+
+from jaxreg.penalties import Penalty
+from jaxreg.solvers.host.hessians import Factored
+from jaxreg.solvers.host.models import LeastSquares
+
+_MAX_DECOMPOSITION = 5000
+
+
+def decomposable_rates(model: LeastSquares, penalty: Penalty, n_lams: int) -> np.ndarray | None:
+    """The ridge rates, of shape (folds, lambdas, 1, 1 or features), if one decomposition fits all.
+
+    That needs each lambda's rates to be a multiple of one positive vector.
+    """
+    matrix = model.problem.design.matrix
+    n, p = matrix.shape
+    rates = penalty.ridge_rates()
+    too_large = min(n, p) > _MAX_DECOMPOSITION or (p > n and n * p > 2**25 + matrix.n_stored)
+    if rates is None or rates.shape[2] > 1 or too_large:
+        return None
+    rates = np.broadcast_to(rates, (model.problem.n_folds, n_lams, 1, rates.shape[-1]))
+    finite = np.where(np.isinf(rates), 0, rates)
+    largest = finite.max(axis=-1, keepdims=True)
+    shape = finite[:, :1] / np.maximum(largest[:, :1], 1e-300)
+    uniform = ((rates > 0) | (largest == 0)).all()
+    return rates if uniform and np.allclose(finite, largest * shape, rtol=1e-12, atol=0) else None
+
+
+def solve_ridge(model: LeastSquares, fold: int, rates: np.ndarray) -> np.ndarray:
+    """One fold's coefficients, of shape (lambdas, outputs, features), for its `rates`."""
+    problem = model.problem.select([fold])
+    p = problem.design.n_features
+    kept = np.broadcast_to(np.isfinite(rates[0, 0]), p) & (problem.design.gain[0, 0, 0] > 0)
+    strengths = np.where(np.isinf(rates), 0, rates).max(axis=-1, keepdims=True)
+    root_weights = np.sqrt(problem.weights[0, 0])
+    target = root_weights * (problem.y - problem.null_intercept[0, 0])
+    coef = np.zeros((len(rates), len(target), p))
+    ridged = strengths.ravel() > 0
+    if not kept.any():
+        return coef
+    if ridged.any():
+        unit = kept * np.sqrt(strengths[0, 0] / np.where(kept, rates[0, 0], 1))
+        hessian = model.whole_hessian(fold)
+        if isinstance(hessian, Factored):
+            factor = hessian.factor[0] * unit[:, None]
+            dual = _spectral_solve(factor.T @ factor, target, strengths[ridged])
+            solved = (dual.reshape(-1, dual.shape[-1]) @ factor.T).reshape(len(dual), -1, p)
+        else:
+            gram = hessian.matrix[0] * unit * unit[:, None]
+            solved = _spectral_solve(gram, model.null_pull[fold, 0] * unit, strengths[ridged])
+        coef[ridged] = solved * unit
+    if not ridged.all():
+        columns = problem.design.take(np.flatnonzero(kept)).columns()[0, 0] * root_weights
+        coef[np.ix_(~ridged, range(len(target)), kept)] = _least_squares(columns, target)
+    return coef
+
+
+def _spectral_solve(gram: np.ndarray, right: np.ndarray, strengths: np.ndarray) -> np.ndarray:
+    if len(strengths) == 1:
+        return np.linalg.solve(
+            gram + max(strengths.item(), 1e-15 * gram.max()) * np.eye(len(gram)), right.T
+        ).T[None]
+    values, vectors = np.linalg.eigh(gram)
+    rotated = (right @ vectors) / (np.maximum(values, 0) + strengths)
+    return (rotated.reshape(-1, len(gram)) @ vectors.T).reshape(rotated.shape)
+
+
+def _least_squares(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The shortest least-squares solution, with a rank that does not depend on column units."""
+    size = np.linalg.norm(columns, axis=1)
+    left, values, right = np.linalg.svd(columns / size[:, None], full_matrices=False)
+    rank = int((values > values[0] * np.finfo(float).eps * max(columns.shape)).sum())
+    coef = (target @ right[:rank].T / values[:rank]) @ left[:, :rank].T / size
+    if rank < len(columns):
+        basis, _ = np.linalg.qr(left[:, :rank] * size[:, None])
+        coef = coef @ basis @ basis.T
+    return coef

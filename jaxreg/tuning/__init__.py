@@ -1,0 +1,1 @@
+"""Tuning hyperparameters by gradient."""
