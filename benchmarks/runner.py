@@ -59,8 +59,7 @@ class Runner:
 
     def measure(self, job: Job, tol: float | None = None, is_reported: bool = True) -> Measurement:
         """Times the job at `tol`, or else at the tolerance that the contender's ladder finds."""
-        parallel = self.contender.role != "subject" if job == "cv" else self.contender.threaded_path
-        self._setting = Setting(job, tol, parallel)
+        self._setting = Setting(job, tol, parallel=job == "cv" and self.contender.role != "subject")
         try:
             with Process(self.command, self.folder) as process:
                 if self.contender.ladder and tol is None:
@@ -113,12 +112,12 @@ class Runner:
         is_cold = run.was_first_call and (self.contender.compiles or run.seconds < CHEAP_SECONDS)
         setting = run.setting
         times = self._repeat(process, setting, [] if is_cold else [run.seconds])
-        if setting.parallel and statistics.median(times) < CHEAP_SECONDS:
-            # Starting forks or threads can cost more than they save.
-            serial = setting._replace(parallel=False)
-            serial_times = self._repeat(process, serial, [])
-            if statistics.median(serial_times) < statistics.median(times):
-                setting, times = serial, serial_times
+        forks_may_not_pay = setting.parallel and statistics.median(times) < CHEAP_SECONDS
+        if forks_may_not_pay or (setting.job == "path" and self.contender.threaded_path):
+            other = setting._replace(parallel=not setting.parallel)
+            other_times = self._repeat(process, other, [])
+            if statistics.median(other_times) < statistics.median(times):
+                setting, times = other, other_times
         return self._record(
             setting.job,
             "timed",
