@@ -67,6 +67,13 @@ def ratio(numerator: Array, denominator: Array, otherwise: float = 0.0) -> Array
     return xp.where(nonzero, numerator / xp.where(nonzero, denominator, 1), otherwise)
 
 
+def root(x: Array) -> Array:
+    """The square root, with derivative 0 at 0."""
+    if namespace(x) is np:
+        return np.sqrt(x)
+    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
+
+
 def lane_sum(x: Array) -> Array:
     return x.sum(axis=(-2, -1), keepdims=True)
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from jaxreg.backend import Array, as_floats, is_traced, lane_max, namespace
-from jaxreg.penalties.parameters import in_column_order, number
+from jaxreg.penalties.parameters import check_length, in_column_order, number
 
 ProximalMap: TypeAlias = Callable[[Array], Array]
 Family: TypeAlias = Callable[..., "Penalty"]
@@ -131,11 +131,8 @@ class Penalty:
             if isinstance(values, dict):
                 ordered = in_column_order(values, names, name, default)
                 values = namespace(*ordered).asarray(ordered)
-            if np.ndim(values) and values.shape[-1] != n_features:
-                raise ValueError(
-                    f"the penalty's {name} has {values.shape[-1]} entries, "
-                    f"but there are {n_features} features"
-                )
+            if np.ndim(values):
+                check_length(values.shape[-1], n_features, name)
             return values
 
         return self._map_per_feature(check)

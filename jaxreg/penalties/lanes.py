@@ -1,5 +1,7 @@
 """One penalty object for many lanes: every leaf gets the axes (folds, lambdas, ., .)."""
 
+import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -22,10 +24,15 @@ def stack(family: Callable[[Any], Penalty], lams: Array) -> Penalty:
     structure: Any = flat[0][1]
     if any(other != structure for _, other in flat):
         raise ValueError("family must return the same kind of penalty for every lam")
-    stacked = [np.array(leaf, np.float64) for leaf in zip(*(f[0] for f in flat), strict=True)]
-    return jax.tree.unflatten(
-        structure, [_padded(s[:1] if (s == s[0]).all() else s) for s in stacked]
-    )
+    versions = zip(*(leaves for leaves, _ in flat), strict=True)
+    return jax.tree.unflatten(structure, [_padded(_stacked(leaf)) for leaf in versions])
+
+
+def _stacked(versions: tuple[Array, ...]) -> np.ndarray:
+    first = versions[0]
+    same = operator.eq if isinstance(first, float) else np.array_equal
+    fixed = all(other is first or same(other, first) for other in versions)
+    return np.array(versions[:1] if fixed else versions, np.float64)
 
 
 def _stack_traced(family: Callable[[Any], Penalty], lams: Array) -> Penalty:
@@ -58,11 +65,11 @@ def holds_all_at_zero(penalty: Penalty) -> bool:
     )
     if traced_weights or not all(term.screens for term in penalty.terms):
         return False
-    known = known_part(penalty)
-    width = max((leaf.shape[-1] for leaf in jax.tree.leaves(known)), default=1)
-    bounds = [term for term in known.terms if term.kind == "box"]
-    moved = any(term.proximal_map(1.0)(np.zeros((1, 1, 1, width))).any() for term in bounds)
-    return not (moved or np.any(known.unpenalized()))
+    terms: Any = known_part(penalty).terms
+    if any(term.excludes_zero().any() for term in terms if term.kind == "box"):
+        return False
+    free = [term.unpenalized() for term in terms if term.kind != "box"]
+    return not np.any(functools.reduce(operator.and_, free, np.True_))
 
 
 def select(penalty: Penalty, folds: Any = slice(None), lams: Any = slice(None)) -> Penalty:

@@ -29,6 +29,18 @@ def number(value: Any, name: str, low: float = 0.0, high: float = math.inf) -> A
     return value
 
 
+def is_by_name(values: Any) -> bool:
+    """Whether `values` is a mapping or a series whose keys are all strings."""
+    return hasattr(values, "keys") and all(isinstance(key, str) for key in values.keys())  # noqa: SIM118
+
+
+def check_length(length: int, n_features: int, name: str) -> None:
+    if length != n_features:
+        raise ValueError(
+            f"the penalty's {name} has {length} entries, but there are {n_features} features"
+        )
+
+
 def per_feature_values(values: Any, name: str, low: float = 0.0) -> Any:
     """Check values given in column order, or by column name as a mapping or labelled series.
 
@@ -36,7 +48,7 @@ def per_feature_values(values: Any, name: str, low: float = 0.0) -> Any:
     """
     if values is None:
         return None
-    if hasattr(values, "keys") and all(isinstance(key, str) for key in values.keys()):  # noqa: SIM118
+    if is_by_name(values):
         return {key: per_feature_values(value, name, low) for key, value in values.items()}
     if isinstance(values, Mapping):
         raise TypeError(f"{name} given as a mapping must have column names as keys")

@@ -1,15 +1,17 @@
 """The sum of penalties."""
 
 import functools
-import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Literal, Self
 
+import jax
 import numpy as np
 
-from jaxreg.backend import Array, lane_sum, namespace, pytree, ratio
-from jaxreg.penalties.base import Norm, Penalty, ProximalMap, scale_into_dual_ball
+from jaxreg.backend import Array, namespace, pytree
+from jaxreg.penalties.base import Penalty, ProximalMap
+from jaxreg.penalties.bounds import Box, check_room
+from jaxreg.penalties.chains import chain_dual_points, in_turn, pressure_in_turn
 from jaxreg.penalties.composition import exact_chain
 
 
@@ -25,17 +27,26 @@ class Sum(Penalty):
     def chain(self) -> tuple[Penalty, ...] | None:
         return exact_chain(self.terms)
 
-    @property
+    @functools.cached_property
     def pieces(self) -> tuple[Penalty, ...]:
         if self.chain is not None:
             return (self,)
+        rough = [term for term in self.terms if not term.smooth]
+        if not all(term.convex for term in rough) and exact_chain(rough) is None:
+            raise ValueError(
+                f"the penalty {self} cannot be solved: it is not convex and has no exact proximal "
+                "map, and splitting it is reliable only for convex terms. A nonconvex term can be "
+                "added to ridge, lasso, nonnegative and smooth terms."
+            )
         groups: list[list[Penalty]] = []
-        for term in self.terms:
+        for term in sorted(self.terms, key=lambda term: term.kind != "box"):
             home = next((group for group in groups if exact_chain([*group, term])), None)
             if home is None:
                 groups.append([term])
             else:
                 home.append(term)
+        # Splitting solvers end on the last piece, so bounds go there and hold exactly.
+        groups.sort(key=lambda group: any(term.kind == "box" for term in group))
         return tuple(functools.reduce(operator.add, group) for group in groups)
 
     @property
@@ -67,40 +78,37 @@ class Sum(Penalty):
     def proximal_map(self, step: Array) -> ProximalMap:
         rates, rest = self._ridge_and_rest()
         if rates is None:
-            return _in_turn([term.proximal_map(step) for term in rest])
+            return in_turn([term.proximal_map(step) for term in rest])
         xp = namespace(step, rates)
         excluded = xp.isinf(rates)
         shrink = 1 / (1 + step * xp.where(excluded, 0, rates))
         kept = xp.where(excluded, 0, shrink)
-        return _in_turn([lambda v: kept * v, *(term.proximal_map(step * shrink) for term in rest)])
+        return in_turn([lambda v: kept * v, *(term.proximal_map(step * shrink) for term in rest)])
 
     def pressure(self, pull: Array, step: Array) -> Array:
         rest = self._ridge_and_rest()[1]
         if not rest:
             return super().pressure(pull, step)
-        pressure = rest[0].pressure(pull, step)
-        for earlier, term in itertools.pairwise(rest):
-            pull = earlier.proximal_map(1.0)(pull)  # what the earlier term cannot absorb
-            pressure = namespace(pull).minimum(pressure, term.pressure(pull, step))
+        xp = namespace(pull, *jax.tree.leaves(self))
+        boxes = [term for term in rest if isinstance(term, Box)]
+        others = [term for term in rest if not isinstance(term, Box)]
+        pressure = xp.inf
+        if others and others[0].kind == "tv":  # it evens out the pull before any bound sees it
+            pull = others.pop(0).proximal_map(1.0)(pull)
+        for term in boxes:
+            pull = term.admitted(pull)
+        if boxes:
+            pressure = boxes[-1].pressure(pull, step)
+        if others or not boxes:
+            pressure = xp.minimum(pressure, pressure_in_turn(others, pull, step))
+        for term in boxes:
+            pressure = xp.where(term.excludes_zero(), xp.inf, pressure)
         return pressure
 
     def dual_points(self, pull: Array) -> list[tuple[Array, Array]]:
         if self.chain is None or not self.convex:
             return []
-        xp = namespace(pull)
-        rates, rest = self._ridge_and_rest()
-        if not all(isinstance(term, Norm) for term in rest):
-            return []
-        pressure = self.pressure(pull, 1.0)
-        scale = scale_into_dual_ball(pressure)
-        points = [(scale, 0 * scale)]
-        if rates is not None:
-            # A ridge term makes the conjugate finite; the prox of the rest finds its maximizer.
-            scale = scale_into_dual_ball(xp.where(rates > 0, 0, pressure))
-            reach = ratio(1.0, rates)
-            best = _in_turn([term.proximal_map(reach) for term in rest])(scale * pull * reach)
-            points.append((scale, lane_sum(scale * pull * best) - self.value(best)))
-        return points
+        return chain_dual_points(self, *self._ridge_and_rest(), pull)
 
     def unpenalized(self) -> Array:
         return functools.reduce(operator.and_, (term.unpenalized() for term in self.terms))
@@ -129,7 +137,9 @@ class Sum(Penalty):
         return self._map(lambda term: term.take(index))
 
     def bind(self, n_features: int, names: Sequence[str] | None) -> Self:
-        return self._map(lambda term: term.bind(n_features, names))
+        bound = self._map(lambda term: term.bind(n_features, names))
+        check_room([term for term in bound.terms if isinstance(term, Box)])
+        return bound
 
     def rescale(self, scale: Array) -> Self:
         return self._map(lambda term: term.rescale(scale))
@@ -158,12 +168,3 @@ class Sum(Penalty):
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.terms))
-
-
-def _in_turn(maps: Sequence[ProximalMap]) -> ProximalMap:
-    def composed(v: Array) -> Array:
-        for proximal in maps:
-            v = proximal(v)
-        return v
-
-    return composed

@@ -1,0 +1,126 @@
+"""Bounds on the coefficients: 0 where ``lower <= b <= upper``, and infinite elsewhere."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import jax
+import numpy as np
+
+from jaxreg.backend import Array, clip, is_traced, lane_sum, namespace, pytree, static
+from jaxreg.penalties.base import Penalty, ProximalMap, per_feature
+from jaxreg.penalties.parameters import per_feature_values
+
+
+@pytree
+class Box(Penalty):
+    lower: Array = per_feature(default=-math.inf)
+    upper: Array = per_feature(default=math.inf)
+    signs_only: bool = static(default=False)  # every bound is 0 or infinite
+
+    kind = "box"
+
+    @property
+    def coupling(self) -> Literal["entry"]:
+        return "entry"
+
+    def value(self, coef: Array) -> Array:
+        xp = namespace(coef, self.lower, self.upper)
+        slack = 4 * xp.finfo(coef.dtype).eps * abs(coef)  # a change of units rounds the bounds
+        inside = (coef + slack >= self.lower) & (coef - slack <= self.upper)
+        return lane_sum(xp.where(inside, xp.zeros_like(coef), xp.inf))
+
+    def proximal_map(self, step: Array) -> ProximalMap:
+        lower, upper = self.lower, self.upper
+        return lambda v: clip(v, lower, upper)
+
+    def pressure(self, pull: Array, step: Array) -> Array:
+        """Nothing resists a pull into the box, but the strongest pulls should be tried first."""
+        xp = namespace(pull, self.lower, self.upper)
+        huge = float(xp.finfo(pull.dtype).max) ** 0.25
+        size = abs(self.admitted(pull))
+        pressure = (size > 0) * (1e20 + xp.minimum(size, 1e9) * huge)
+        return xp.where(self.excludes_zero(), xp.inf, pressure)
+
+    def admitted(self, pull: Array) -> Array:
+        """The part of `pull` that does not push a zero coefficient against its bound."""
+        return pull * (((pull > 0) & (self.upper > 0)) | ((pull < 0) & (self.lower < 0)))
+
+    def excludes_zero(self) -> Array:
+        return (self.lower > 0) | (self.upper < 0)
+
+    def unpenalized(self) -> Array:
+        return (self.lower == -math.inf) & (self.upper == math.inf)
+
+    def is_valid(self) -> bool:
+        return bool(np.all(_has_room(self.lower, self.upper)))
+
+    def bind(self, n_features: int, names: Sequence[str] | None) -> Self:
+        bound = super().bind(n_features, names)
+        check_room([bound])
+        return bound
+
+    def rescale(self, scale: Array) -> Self:
+        if self.signs_only:
+            return self
+        return self.replace(
+            lower=-_rescaled_upper(-self.lower, scale), upper=_rescaled_upper(self.upper, scale)
+        )
+
+    def scaled(self, factor: Array) -> Self:
+        return self
+
+
+def _rescaled_upper(upper: Array, scale: Array) -> Array:
+    """``upper * scale``, rounded down where dividing by `scale` again would pass the bound."""
+    xp = namespace(upper, scale)
+    absent = xp.isinf(upper)
+    scaled = xp.where(absent, 0, upper) * scale
+    scaled = scaled - (scaled / scale > upper) * xp.finfo(scaled.dtype).eps * abs(scaled)
+    return xp.where(absent, upper, scaled)
+
+
+def _has_room(lower: Array, upper: Array) -> Array:
+    rounding = 1e-6 * np.minimum(abs(lower), abs(upper))  # equal bounds may cross when rescaled
+    return (lower - np.nan_to_num(rounding) <= upper) & (lower < math.inf) & (upper > -math.inf)
+
+
+def check_room(boxes: Sequence[Box]) -> None:
+    """Refuse concrete bounds that no coefficient can satisfy together."""
+    if not boxes or any(map(is_traced, jax.tree.leaves(boxes))):
+        return
+    bounds = np.broadcast_arrays(*(b.lower for b in boxes), *(b.upper for b in boxes))
+    lower, upper = np.max(bounds[: len(boxes)], axis=0), np.min(bounds[len(boxes) :], axis=0)
+    empty = np.atleast_1d((lower > upper) | (lower == math.inf) | (upper == -math.inf))
+    if empty.any():
+        at = int(empty.argmax())
+        raise ValueError(
+            f"lower must leave room under upper, but feature {at % empty.shape[-1]} "
+            f"has the bounds [{lower.flat[at]:g}, {upper.flat[at]:g}]"
+        )
+
+
+def box(lower: Any = -math.inf, upper: Any = math.inf) -> Penalty:
+    """The constraint ``lower <= coef <= upper``, in the original units of X.
+
+    Each bound is a number, one number per feature, or a mapping from column names (the other
+    columns are unbounded on that side).
+    """
+    lower = per_feature_values(-math.inf if lower is None else lower, "lower", low=-math.inf)
+    upper = per_feature_values(math.inf if upper is None else upper, "upper", low=-math.inf)
+    bounds = Box(lower, upper)
+    leaves = jax.tree.leaves(bounds)
+    if any(map(is_traced, leaves)):
+        return bounds
+    if not isinstance(lower, dict) and not isinstance(upper, dict):
+        if lower.ndim and upper.ndim and lower.shape[-1] != upper.shape[-1]:
+            raise ValueError(f"lower has {lower.shape[-1]} entries and upper {upper.shape[-1]}")
+        check_room([bounds])
+        if np.any(lower == upper):  # keeps ``box(-lam, lam)`` one kind of penalty at lam = 0
+            return bounds
+    return bounds.replace(signs_only=all(((x == 0) | np.isinf(x)).all() for x in leaves))
+
+
+def nonnegative() -> Penalty:
+    """The constraint ``coef >= 0``."""
+    return box(lower=0.0)

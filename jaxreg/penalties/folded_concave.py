@@ -1,0 +1,114 @@
+"""MCP and SCAD: the lasso's slope ``lam`` up to a knee, falling linearly to 0 at ``gamma * lam``.
+
+The knee is at 0 for MCP and at ``lam`` for SCAD. A feature's weight multiplies its ``lam``.
+"""
+
+from typing import Any, ClassVar, Literal, Self
+
+import numpy as np
+
+from jaxreg.backend import Array, clip, lane_sum, namespace, pytree, root
+from jaxreg.penalties.base import Penalty, ProximalMap, per_feature, pressure_against
+from jaxreg.penalties.parameters import number, per_feature_values, weighted
+
+
+@pytree
+class _FoldedConcave(Penalty):
+    strength: Array  # multiplies the whole penalty, which `lam` does not
+    lam: Array
+    gamma: Array
+    weights: Array = per_feature(default=1.0)
+
+    kind = "even"
+    knee: ClassVar[float]  # in units of lam
+
+    @property
+    def coupling(self) -> Literal["entry"]:
+        return "entry"
+
+    @property
+    def convex(self) -> bool:
+        return False
+
+    def value(self, coef: Array) -> Array:
+        lam, size = weighted(self.lam, self.weights), abs(coef)
+        xp = namespace(lam, size, self.gamma)
+        excluded = xp.isinf(lam)
+        lam = xp.where(excluded, 0, lam)
+        capped = clip(size, 0, self.gamma * lam)
+        bend = xp.maximum(capped - self.knee * lam, 0) ** 2 / (2 * (self.gamma - self.knee))
+        cost = self.strength * (lam * capped - bend)
+        return lane_sum(xp.where(excluded & (size != 0), xp.inf, cost))
+
+    def proximal_map(self, step: Array) -> ProximalMap:
+        step, gamma, knee = step * self.strength, self.gamma, self.knee
+        xp = namespace(step, gamma, self.lam, self.weights)
+        # From this step on the prox's own objective is not convex, and its minimizer jumps.
+        jumps = step >= gamma - knee
+        fall = xp.where(jumps, 0, step / xp.where(jumps, 1, gamma - knee - step))
+        most = weighted(self.lam, self.weights, step)
+        start = weighted(self.lam, self.weights, xp.where(jumps, step, gamma * fall))
+        jump_at = None
+        if xp is not np or np.any(jumps):
+            span = gamma + knee
+            reach = xp.where(step >= span, root(step * span), (span + step) / 2)
+            jump_at = xp.where(jumps, weighted(self.lam, self.weights, reach), xp.inf)
+
+        def proximal(v: Array) -> Array:
+            size = abs(v)
+            shrinkage = clip(start - fall * size, 0, most)
+            if jump_at is not None:
+                shrinkage = shrinkage * (size <= jump_at)
+            return v - clip(v, -shrinkage, shrinkage)
+
+        return proximal
+
+    def pressure(self, pull: Array, step: Array) -> Array:
+        return pressure_against(abs(pull), weighted(self.lam, self.weights, self.strength))
+
+    def unpenalized(self) -> Array:
+        return weighted(self.lam, self.weights, self.strength) == 0
+
+    def stiffness(self, coef: Array) -> Array:
+        return 1.5 * self.strength / (self.gamma - self.knee)
+
+    def is_valid(self) -> bool:
+        return super().is_valid() and bool((self.gamma > self.knee).all())
+
+    def at_level(self, factor: Array) -> Self:
+        return self.replace(lam=factor * self.lam)
+
+
+@pytree
+class MCP(_FoldedConcave):
+    knee = 0.0
+
+
+@pytree
+class SCAD(_FoldedConcave):
+    knee = 1.0
+
+
+def _checked(cls: type[_FoldedConcave], lam: Any, gamma: Any, weights: Any) -> Penalty:
+    gamma = number(gamma, "gamma", low=cls.knee)
+    if isinstance(gamma, float) and gamma == cls.knee:
+        raise ValueError(f"gamma must be greater than {cls.knee:g}")
+    return cls(1.0, number(lam, "lam"), gamma, per_feature_values(weights, "weights"))
+
+
+def mcp(lam: Any, gamma: Any = 3.0, weights: Any = None) -> Penalty:
+    """The minimax concave penalty: ``lam * |b| - b**2 / (2 * gamma)``, flat past ``gamma * lam``.
+
+    It is not convex, so a fit is a local solution: the one reached by lowering `lam` from the null
+    fit. `weights` multiply `lam` feature by feature, and are given as for `lasso`.
+    """
+    return _checked(MCP, lam, gamma, weights)
+
+
+def scad(lam: Any, gamma: Any = 3.7, weights: Any = None) -> Penalty:
+    """The SCAD penalty: ``lam * |b|`` up to ``lam``, then bending to flat at ``gamma * lam``.
+
+    It is not convex, so a fit is a local solution: the one reached by lowering `lam` from the null
+    fit. `weights` multiply `lam` feature by feature, and are given as for `lasso`.
+    """
+    return _checked(SCAD, lam, gamma, weights)

@@ -1,0 +1,165 @@
+"""The group lasso, ``lam * sum_g w_g ||b_g||``. A group holds all outputs of its features."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from jaxreg.backend import Array, lane_sum, namespace, pytree, ratio, root, static
+from jaxreg.penalties import partition
+from jaxreg.penalties.base import Norm, Penalty, ProximalMap, pressure_against
+from jaxreg.penalties.parameters import (
+    check_length,
+    is_by_name,
+    number,
+    per_feature_values,
+    weighted,
+    weighted_cost,
+)
+from jaxreg.penalties.partition import Grouping, Partition
+
+
+@pytree
+class GroupNorm(Norm):
+    strength: Array
+    weights: Array  # one per group
+    groups: Any = static()  # a Partition; before `bind`, also None or (column, label) pairs
+    fold_labels: Array = None  # after `take`: each fold's own labels, which index `weights`
+
+    kind = "group"
+
+    @property
+    def coupling(self) -> Literal["group"]:
+        return "group"
+
+    @functools.cached_property
+    def _grouping(self) -> Grouping:
+        if self.fold_labels is None:
+            return Grouping(self.groups.labels, len(self.groups.sizes), self.groups.width)
+        return Grouping(self.fold_labels, self.weights.shape[-1])
+
+    def _norms(self, values: Array) -> Array:
+        return root(self._grouping.total(values * values))
+
+    def value(self, coef: Array) -> Array:
+        return lane_sum(weighted_cost(self.strength, self.weights, self._norms(coef)))
+
+    def proximal_map(self, step: Array) -> ProximalMap:
+        grouping = self._grouping
+        threshold = weighted(self.strength, self.weights, grouping.mean(step))
+        xp = namespace(threshold)
+        limit, free = threshold * threshold, threshold == 0
+        threshold = xp.where(xp.isinf(threshold), 0, threshold)
+
+        def proximal(v: Array) -> Array:
+            squares = grouping.total(v * v)
+            held = squares <= limit
+            # Adding `held` keeps zero groups, and their derivatives, away from 0 / 0.
+            shrink = 1 - threshold / namespace(squares, held).sqrt(squares + held)
+            return v * grouping.spread(shrink * (free | ~held))
+
+        return proximal
+
+    def pressure(self, pull: Array, step: Array) -> Array:
+        by_group = pressure_against(self._norms(pull), weighted(self.strength, self.weights))
+        return self._on_entries(by_group, pull)
+
+    def unpenalized(self) -> Array:
+        free = weighted(self.strength, self.weights) == 0
+        return self._grouping.spread(free)
+
+    def stiffness(self, coef: Array) -> Array:
+        rates = ratio(weighted(self.strength, self.weights), self._norms(coef))
+        return self._grouping.spread(namespace(rates).nan_to_num(rates, posinf=0.0))
+
+    def blocks(self, n_features: int) -> np.ndarray:
+        return self.groups.labels
+
+    def block_mean(self, values: Array) -> Array:
+        if values.shape[-1] == 1:
+            return super().block_mean(values)
+        return self._on_entries(self._grouping.mean(values), values)
+
+    def _on_entries(self, by_group: Array, like: Array) -> Array:
+        spread = self._grouping.spread(by_group)
+        if like.shape[-2] == 1:
+            return spread
+        return namespace(spread).repeat(spread, like.shape[-2], axis=-2)
+
+    def take(self, index: np.ndarray) -> Self:
+        labels = self.groups.labels[index[:, 0, 0]]
+        folds = np.arange(len(labels))[:, None]
+        present = np.zeros((len(labels), len(self.groups.sizes)), bool)
+        present[folds, labels] = True
+        local = present.cumsum(axis=1)[folds, labels] - 1
+        kept = np.zeros((len(labels), local.max() + 1), int)  # folds with fewer get empty groups
+        kept[folds, local] = labels
+        weights = np.take_along_axis(self.weights, kept[:, None, None], axis=-1)
+        return self.replace(weights=weights, fold_labels=local[:, None, None])
+
+    def bind(self, n_features: int, names: Sequence[str] | None) -> Self:
+        groups = self.groups
+        if isinstance(groups, Partition):
+            check_length(len(groups.labels), n_features, "groups")
+            return self
+        if groups is not None:
+            groups = partition.from_names(groups, None if names is None else tuple(names))
+        elif isinstance(self.weights, dict) and names is not None:
+            groups = Partition(np.arange(n_features), list(names))
+        else:
+            groups = partition.singletons(n_features)
+        return self.replace(groups=groups, weights=_per_group(self.weights, groups))
+
+
+def _per_group(weights: Any, groups: Partition) -> Array:
+    if weights is None:
+        return groups.default_weights
+    if isinstance(weights, dict):
+        if unknown := [label for label in weights if label not in groups.names]:
+            raise ValueError(f"weights name groups that do not exist: {unknown}")
+        listed = list(map(weights.get, groups.names, groups.default_weights))
+        return namespace(*listed).asarray(listed)
+    if weights.shape not in ((), groups.sizes.shape):
+        raise ValueError(
+            f"weights must have one entry for each of the {len(groups.sizes)} groups, "
+            f"but has shape {weights.shape}"
+        )
+    return weights if weights.ndim else weights * np.ones(len(groups.sizes))
+
+
+def _named_pairs(groups: Any) -> tuple[tuple[str, Any], ...]:
+    """(column, label) pairs, from labels by column or from lists of columns by label."""
+    if not all(np.ndim(value) for _, value in groups.items()):
+        return tuple(groups.items())
+    pairs = tuple((column, label) for label, columns in groups.items() for column in columns)
+    if not all(isinstance(column, str) for column, _ in pairs):
+        raise TypeError("groups given as a mapping must list columns by name")
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError("groups overlap; write overlapping groups as a sum of group_lasso terms")
+    return pairs
+
+
+def group_lasso(lam: Any, groups: Any = None, weights: Any = None) -> Penalty:
+    """The group lasso ``lam * sum(w_g * norm(coef_g))``, which keeps or drops whole groups.
+
+    Args:
+        groups: one label per column (numbers or strings, in any order), a mapping from column
+            names to labels, or one from labels to lists of column names. A column that a mapping
+            leaves out is a group by itself. A group holds all responses or classes of its
+            columns, so the default, one group per column, selects rows of a coefficient matrix.
+        weights: one per group in the order of the sorted labels, or a mapping from labels. By
+            default the square root of the group's number of columns. A weight of 0 leaves its
+            group unpenalized, and ``inf`` excludes it.
+    """
+    lam = number(lam, "lam")
+    if isinstance(weights, Mapping) or is_by_name(weights):
+        weights = {label: per_feature_values(value, "weights") for label, value in weights.items()}
+    else:
+        weights = per_feature_values(weights, "weights")
+    if groups is None:
+        return GroupNorm(lam, weights, None)
+    if isinstance(groups, Mapping) or is_by_name(groups):
+        return GroupNorm(lam, weights, _named_pairs(groups))
+    groups = partition.from_labels(groups)
+    return GroupNorm(lam, _per_group(weights, groups), groups)
