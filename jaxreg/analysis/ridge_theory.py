@@ -1,0 +1,163 @@
+"""Ridge in closed form: degrees of freedom, leave-one-out error, GCV and covariance."""
+
+from typing import Any, Unpack
+
+import numpy as np
+
+from jaxreg.analysis.eager import host_job
+from jaxreg.analysis.spectrum import Spectrum, Whitened
+from jaxreg.backend import Array, as_floats, is_traced, matmul, namespace, pytree, ratio
+from jaxreg.fitting.job import Job, Options
+from jaxreg.fitting.precision import computation
+from jaxreg.penalties import ridge
+from jaxreg.penalties.parameters import number
+
+
+@pytree
+class RidgeDiagnostics:
+    """Ridge's exact statistics along a grid. Arrays have the lambdas first.
+
+    Attributes:
+        lams: the lambdas, in the order given.
+        df: the effective degrees of freedom, not counting the intercept.
+        loo: the weighted mean squared leave-one-out error.
+        gcv: generalized cross-validation: `loo` with every leverage replaced by their mean.
+        loo_residuals: each response less its prediction from the other rows, of shape
+            (lambdas, *y.shape). NaN in rows of weight zero.
+        lam_loo, lam_gcv: the lambdas with the lowest `loo` and the lowest `gcv`.
+    """
+
+    lams: Array
+    df: Array
+    loo: Array
+    gcv: Array
+    loo_residuals: Array
+    lam_loo: Array
+    lam_gcv: Array
+
+    def __repr__(self) -> str:
+        if is_traced(self.loo) or np.ndim(self.loo) != 1:
+            return f"RidgeDiagnostics(loo of shape {np.shape(self.loo)})"
+        return (
+            f"RidgeDiagnostics({len(self.lams)} lambdas, "
+            f"best loo {np.fmin.reduce(np.asarray(self.loo)):.5g} at lam_loo={self.lam_loo:.4g}, "
+            f"best gcv {np.fmin.reduce(np.asarray(self.gcv)):.5g} at lam_gcv={self.lam_gcv:.4g})"
+        )
+
+
+def ridge_diagnostics(
+    X: Any,
+    y: Any,
+    lams: Any = None,
+    *,
+    penalty_weights: Any = None,
+    n_lams: int = 100,
+    min_ratio: float | None = None,
+    **options: Unpack[Options],
+) -> RidgeDiagnostics:
+    """Degrees of freedom, exact leave-one-out error and GCV of ridge, from one decomposition.
+
+    Leaving a row out keeps the summed-loss penalty ``n * lam`` and any standardization as they
+    are on all rows. `lams` may be traced, but not the data. Other keywords are those of `path`.
+
+    Args:
+        penalty_weights: the `weights` of `ridge`.
+    """
+    with computation() as mode:
+        job = host_job(mode, "ridge_diagnostics", X, y, options)
+        whitened = _whiten(job, penalty_weights)
+        lams = job.lams(lambda lam: ridge(lam, penalty_weights), lams, n_lams, min_ratio)
+        spectrum = whitened.spectrum(0.0 if is_traced(lams) else lams.min())
+        df, residuals, unexplained = _fits(whitened, spectrum, lams)
+
+        xp, n_rows = namespace(lams), job.data.matrix.shape[0]
+        loo = ratio(residuals, unexplained[:, None], xp.nan)
+        gcv = ratio(residuals, unexplained.mean(axis=1)[:, None, None], xp.nan)
+        errors = [(each * each).sum(axis=-1).mean(axis=-1) for each in (loo, gcv)]
+        chosen = [lams[xp.where(xp.isnan(each), xp.inf, each).argmin()] for each in errors]
+        loo = loo / whitened.root_weights.astype(loo.dtype)
+        if len(whitened.rows) < n_rows:
+            counted = job.data.weights > 0
+            loo = xp.where(counted, loo[..., np.cumsum(counted) - 1], xp.nan)
+        loo = loo[:, 0] if job.data.response.squeeze else loo.mT
+        result = RidgeDiagnostics(lams, df, errors[0], errors[1], loo, *chosen)
+        return mode.deliver(result, job.data.dtype)
+
+
+def ridge_covariance(
+    X: Any,
+    y: Any,
+    lam: float,
+    *,
+    noise_variance: float | None = None,
+    penalty_weights: Any = None,
+    **options: Unpack[Options],
+) -> Array:
+    """The sampling covariance of ridge's coefficients, of shape (features, features).
+
+    It is ``noise_variance * W X'X W`` with ``W = inv(X'X + n * lam * I)``, for centred X. Sample
+    weights count as precisions, scaled to mean 1. Other keywords are those of `fit`.
+
+    Args:
+        noise_variance: by default, the residual sum of squares over ``trace((I - H)^2)``,
+            where H is the hat matrix.
+        penalty_weights: the `weights` of `ridge`.
+    """
+    with computation() as mode:
+        job = host_job(mode, "ridge_covariance", X, y, options)
+        if job.data.response.n_outputs != 1:
+            raise ValueError("y must be one response: call ridge_covariance for each column")
+        whitened, lam = _whiten(job, penalty_weights), number(lam, "lam")
+        matrix, spectrum = whitened.solution_map(lam)
+        if noise_variance is None:
+            noise_variance = _noise_variance(whitened, spectrum, lam)
+        per_row = number(noise_variance, "noise_variance") / len(whitened.rows)
+        return mode.deliver(per_row * (matrix @ matrix.T), job.data.dtype)
+
+
+def least_squares_noise_variance(job: Job) -> float:
+    """The usual unbiased estimate, from the unpenalized fit."""
+    whitened = _whiten(job, None)
+    return _noise_variance(whitened, whitened.spectrum(0.0), 0.0)
+
+
+def _whiten(job: Job, penalty_weights: Any) -> Whitened:
+    if not job.data.loss.quadratic:
+        raise ValueError(f"loss must be 'squared' for ridge's closed forms, not {job.data.loss}")
+    rates = job.bind(ridge(1.0, penalty_weights)).ridge_rates()
+    if is_traced(rates) or np.ndim(rates) > 1:
+        raise ValueError("penalty_weights must be one concrete number per feature")
+    return Whitened(job.problem, rates * np.ones(job.data.matrix.shape[1]))
+
+
+def _fits(whitened: Whitened, spectrum: Spectrum, lams: Array) -> tuple[Array, Array, Array]:
+    """For each lambda: degrees of freedom, weighted residuals, and one minus each leverage."""
+    vectors, values = spectrum
+    squares, rotated = vectors * vectors, whitened.target.T @ vectors
+    # What least squares leaves. Where it interpolates that must be exactly zero, since the
+    # leave-one-out residual is then a ratio of two terms that vanish with lambda.
+    outside = 1 - squares.sum(axis=1) - (whitened.free_basis**2).sum(axis=1)
+    interpolated = (outside < 1e-11) | (len(values) + whitened.free_basis.shape[1] >= len(vectors))
+    outside = np.where(interpolated, 0, outside)
+    leftover = np.where(interpolated, 0, whitened.target.T - rotated @ vectors.T)
+
+    xp = namespace(lams)
+    vectors, values, squares, rotated, outside, leftover = as_floats(
+        (vectors, values, squares, rotated, outside, leftover), xp, lams.dtype
+    )
+    lams = lams[:, None] + xp.finfo(lams.dtype).eps ** 2 * values.min(initial=1.0)
+    removed = lams / (values + lams)
+    shrunk = (removed[:, None] * rotated).reshape(len(lams) * len(rotated), len(values))
+    residuals = leftover + matmul(shrunk, vectors.T).reshape(len(lams), *leftover.shape)
+    df = (values / (values + lams)).sum(axis=1) + whitened.n_free_features
+    return df, residuals, outside + matmul(removed, squares.T)
+
+
+def _noise_variance(whitened: Whitened, spectrum: Spectrum, lam: float) -> float:
+    n, values = len(whitened.rows), spectrum.values
+    freedom = n - whitened.free_basis.shape[1] - len(values) + ((lam / (values + lam)) ** 2).sum()
+    if freedom <= 0:
+        raise ValueError(
+            "noise_variance must be given: least squares fits y exactly, so it cannot be estimated"
+        )
+    return float(n * (_fits(whitened, spectrum, np.array([lam]))[1] ** 2).sum() / freedom)

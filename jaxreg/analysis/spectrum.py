@@ -1,0 +1,123 @@
+"""One decomposition of the design, from which ridge follows at every lambda."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.linalg
+
+from jaxreg.problem import Problem
+
+_EPS = np.finfo(float).eps
+_GRAM_ERROR = 1e-9  # the relative error in a shrinkage factor that the fast route may make
+_BLOCK_ENTRIES = 2**21
+
+
+class Spectrum(NamedTuple):
+    """The left singular vectors of the penalized columns, and their squared singular values."""
+
+    vectors: np.ndarray  # (rows, rank)
+    values: np.ndarray
+
+
+class Whitened:
+    """A ridge problem rewritten as ``|target - A b|^2 + lam |b|^2``, over rows of positive weight.
+
+    The intercept and the unpenalized columns are projected out of both `A` and `target`.
+    """
+
+    def __init__(self, problem: Problem, rates: np.ndarray) -> None:
+        weights = problem.weights[0, 0, 0]
+        self.rows = np.flatnonzero(weights > 0)
+        self.root_weights = np.sqrt(weights[self.rows])
+        design = problem.design
+        self._design = design if len(self.rows) == len(weights) else design.take_rows(self.rows)
+        usable = (design.gain[0, 0, 0] > 0) & np.isfinite(rates)
+        self._penalized = np.flatnonzero(usable & (rates > 0))
+        self._free = np.flatnonzero(usable & (rates == 0))
+        self._unit = 1 / np.sqrt(np.where(rates > 0, rates, 1))
+
+        self._free_svd = graded_svd(self._raw_columns(self._free))
+        self.n_free_features = len(self._free_svd[1])
+        intercept = self.root_weights[:, None][:, : int(problem.fit_intercept)]
+        self.free_basis = np.hstack([intercept, self._free_svd[0]])
+        centred = (problem.y - problem.null_intercept[0, 0])[:, self.rows]
+        self.target = self._projected((centred * self.root_weights).T)
+
+    def spectrum(self, weakest: float) -> Spectrum:
+        """Accurate for every lambda from `weakest` up."""
+        n, p = len(self.rows), len(self._penalized)
+        if p:
+            n_free = self.free_basis.shape[1]
+            wide = p >= n - n_free
+            tall = None if wide else self._columns(self._penalized)
+            values, vectors = np.linalg.eigh(self._kernel() if tall is None else tall.T @ tall)
+            values, vectors = values[n_free * wide :], vectors[:, n_free * wide :]
+            # A Gram matrix is much faster, but knows each eigenvalue only to eps times the largest.
+            if len(values) and _EPS * values[-1] < _GRAM_ERROR * (values[0] + weakest):
+                first = np.searchsorted(values, 8 * _EPS * values[-1], side="right")
+                values, vectors = values[first:], vectors[:, first:]
+                return Spectrum(vectors if wide else tall @ (vectors / np.sqrt(values)), values)
+        left, singular, _ = self._svd()
+        return Spectrum(left, singular**2)
+
+    def solution_map(self, lam: float) -> tuple[np.ndarray, Spectrum]:
+        """The matrix that takes the weighted response to the coefficients, in the units of X."""
+        left, singular, right = self._svd()
+        penalized = (right * (singular / (singular**2 + lam))) @ left.T
+        free_left, free_singular, free_right = self._free_svd
+        inverse = (free_right / free_singular) @ free_left.T
+        matrix = np.zeros((self._design.n_features, len(self.rows)))
+        matrix[self._penalized] = penalized
+        matrix[self._free] = inverse - inverse @ self._raw_columns(self._penalized) @ penalized
+        units = self._unit / self._design.scale[0, 0, 0]
+        return matrix * units[:, None], Spectrum(left, singular**2)
+
+    def _svd(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        raw = self._raw_columns(self._penalized)
+        return graded_svd(self._projected(raw), np.linalg.norm(raw, axis=0))
+
+    def _kernel(self) -> np.ndarray:
+        """``A A'``, built from blocks of columns so that a sparse X is never dense as a whole."""
+        n, p = len(self.rows), len(self._penalized)
+        kernel = np.zeros((n, n))
+        for index in np.array_split(self._penalized, -(-n * p // max(_BLOCK_ENTRIES, 2 * n * n))):
+            block = self._columns(index)
+            kernel += block @ block.T
+        return kernel
+
+    def _columns(self, index: np.ndarray) -> np.ndarray:
+        raw = self._raw_columns(index)
+        return self._projected(raw) if len(self._free) else raw  # the design is centred already
+
+    def _raw_columns(self, index: np.ndarray) -> np.ndarray:
+        design = self._design if len(index) == self._design.n_features else self._design.take(index)
+        columns = design.matrix.to_dense() - design.mean[0, 0]
+        columns *= design.gain[0, 0] * self._unit[index]
+        columns *= self.root_weights[:, None]
+        return columns
+
+    def _projected(self, columns: np.ndarray) -> np.ndarray:
+        return columns - self.free_basis @ (self.free_basis.T @ columns)
+
+
+def graded_svd(
+    matrix: np.ndarray, sizes: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """U, s and V without null directions, accurate whatever the scales of the columns.
+
+    `sizes` are the column norms that rounding errors are proportional to.
+    """
+    n, p = matrix.shape
+    if p == 0:
+        return np.zeros((n, 0)), np.zeros(0), np.zeros((0, 0))
+    sizes = np.linalg.norm(matrix, axis=0) if sizes is None else sizes
+    order = np.argsort(-sizes)
+    ordered = matrix[:, order]
+    # Sorting and pivoting grade the triangle, and QR iteration then keeps its small values.
+    q, r, pivots = scipy.linalg.qr(ordered.T if p > n else ordered, mode="economic", pivoting=True)
+    short, singular, rotation = scipy.linalg.svd(r.T, lapack_driver="gesvd")
+    short, long = short[np.argsort(pivots)], q @ rotation.T
+    left, right = (short, long) if p > n else (long, short)
+    right = right[np.argsort(order)]
+    real = singular > _EPS * max(n, p, 16) * np.linalg.norm(right * sizes[:, None], axis=0)
+    return left[:, real], singular[real], right[:, real]
