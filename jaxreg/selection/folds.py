@@ -54,7 +54,7 @@ def _shuffled(data: Data, n_folds: int, seed: int, groups: Any) -> Array:
     n = len(counted)
     if n_folds < 2:
         raise ValueError(f"cv must be at least 2 folds, not {n_folds}")
-    rng = np.random.default_rng(seed)
+    rng = np.random.RandomState(seed)  # the one generator whose stream NumPy never changes
     if groups is not None:
         labels, member = np.unique(np.asarray(groups), return_inverse=True)
         if n_folds > len(labels):
@@ -69,7 +69,7 @@ def _shuffled(data: Data, n_folds: int, seed: int, groups: Any) -> Array:
         counted = np.asarray(counted)
     xp = namespace(counted, strata)
     # float32 keys, so that 32-bit and 64-bit callers get the same folds
-    keys = xp.asarray(rng.random(n, dtype=np.float32))[xp.cumsum(counted) - 1]
+    keys = xp.asarray(rng.random(n).astype(np.float32))[xp.cumsum(counted) - 1]
     order = xp.lexsort((keys, ~counted) if strata is None else (keys, strata, ~counted))
     return xp.argsort(order) % n_folds
 

@@ -210,7 +210,8 @@ class PathFollower:
             exhausted = (
                 self._n_iter[folds, block].max() >= settings.max_iter or stalls > _MAX_STALLS
             )
-            going = unfinished.any(axis=1) & ~exhausted & np.isfinite(error).all(axis=(1, 2, 3))
+            going = unfinished.any(axis=1) & np.isfinite(error).all(axis=(1, 2, 3))
+            going &= not exhausted
 
             if not going.all():
                 done, finished = folds[~going], fits.select(~going)
