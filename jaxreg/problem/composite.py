@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from jaxreg.backend import Array
 from jaxreg.penalties import Penalty, lasso
+from jaxreg.penalties.consensus import converged_prox
 from jaxreg.problem.problem import Problem
 
 
@@ -43,8 +44,9 @@ def gradient(problem: Problem, penalty: Penalty, x: Array) -> Array:
 
 
 def proximal(penalty: Penalty, x: Array, step: Array) -> Array:
+    """The prox, found by iteration for a sum that has no exact one."""
     coef, intercept = part(x)
-    return join(penalty.proximal_map(part(step)[0])(coef), intercept)
+    return join(converged_prox(penalty, coef, part(step)[0]), intercept)
 
 
 def metric(problem: Problem, penalty: Penalty) -> Array:

@@ -11,6 +11,7 @@ from jaxreg.problem import Problem, Status, certify, composite, evaluate
 from jaxreg.problem.certificate import Certificate
 from jaxreg.solvers.proximal_gradient import Composite, proximal_gradient
 from jaxreg.solvers.solution import Settings, Solution
+from jaxreg.solvers.splitting import davis_yin
 
 _BATCH_ENTRIES = 2**24
 
@@ -103,6 +104,7 @@ def _solve(
         longest_step=1.0 if problem.loss.quadratic or not penalty.convex else 1e6,
         affine=problem.loss.quadratic and not has_smooth,
     )
-    x, residual, n_iter = proximal_gradient(objective, start, finished, max_iter, accelerate)
+    method = proximal_gradient if len(rough.pieces) == 1 else davis_yin
+    x, residual, n_iter = method(objective, start, finished, max_iter, accelerate)
     certificate = judge(x, residual)
     return x, certificate.gap, certificate.status, n_iter

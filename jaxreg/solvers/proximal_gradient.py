@@ -25,8 +25,19 @@ class Composite(NamedTuple):
     affine: bool = False  # whether `gradient` is, so that it can be extrapolated
 
 
+class Backward(NamedTuple):
+    """The outcome of a proximal step, which for a split penalty is inexact."""
+
+    point: Array
+    reported: Array  # the point as the caller should see it
+    memory: Array = None  # starts the next step
+    error: Array = None  # how far each entry may be from the exact prox
+
+
 class _State(NamedTuple):
-    x: Array
+    x: Array  # as reported
+    memory: Array
+    point: Array
     gradient: Array
     previous_x: Array
     previous_gradient: Array
@@ -43,13 +54,31 @@ def proximal_gradient(
     accelerate: bool,
 ) -> tuple[Array, Array, Array]:
     """Iterate until ``finished(x, residual)``; return x, the residual and the iteration counts."""
-    xp = namespace(start)
-    (proximal,), metric = objective.proximals, objective.metric
+    (proximal,) = objective.proximals
+
+    def backward(v: Array, step: Array, memory: None) -> Backward:
+        point = proximal(v, step)
+        return Backward(point, point)
+
+    return forward_backward(objective, backward, None, start, finished, max_iter, accelerate)
+
+
+def forward_backward(
+    objective: Composite,
+    backward: Callable[[Array, Array, Array], Backward],
+    memory: Array,
+    start: Array,
+    finished: Callable[[Array, Array], Array],
+    max_iter: Array,
+    accelerate: bool,
+) -> tuple[Array, Array, Array]:
+    """Alternate gradient steps with ``backward(point, step, memory)``."""
+    xp, metric = namespace(start), objective.metric
     eps = xp.finfo(start.dtype).eps
 
     def advance(state: _State) -> _State:
         momentum = (1 + xp.sqrt(1 + 4 * state.momentum**2)) / 2
-        y, y_gradient = state.x, state.gradient
+        y, y_gradient = state.point, state.gradient
         if accelerate:
             weight = (state.momentum - 1) / momentum
             y = y + weight * (y - state.previous_x)
@@ -58,7 +87,7 @@ def proximal_gradient(
             else:
                 y_gradient = objective.gradient(y)
         step = state.step / metric
-        x = proximal(y - step * y_gradient, step)
+        x, reported, memory, error = backward(y - step * y_gradient, step, state.memory)
         gradient, move = objective.gradient(x), x - y
 
         # Gradients, unlike values, still show the curvature when moves are near rounding error.
@@ -68,21 +97,28 @@ def proximal_gradient(
         finite = xp.isfinite(curvature)
         accepted = finite & ((curvature <= 0.9 * allowed) | negligible)
         growth = xp.where((curvature < 0.5 * allowed) & ~negligible, 1.05, 1.0)
-        uphill = lane_sum(move * (x - state.x) / step) < 0
+        restart = lane_sum(move * (x - state.point) / step) < 0  # the momentum points uphill
+        residual = gradient - y_gradient - move / step
+        if error is not None:  # momentum would amplify a prox's error that rivals the progress
+            restart |= lane_sum(error * error / step) > lane_sum((x - state.point) ** 2 / step)
+            residual = abs(residual) + error / step
         taken = _State(
+            reported,
+            memory,
             x,
             gradient,
-            state.x,
+            state.point,
             state.gradient,
-            gradient - y_gradient - move / step,
-            xp.where(uphill, 1, momentum),
+            residual,
+            xp.where(restart, 1, momentum),
             xp.minimum(state.step * growth, objective.longest_step).astype(x.dtype),
         )
         refused = state._replace(momentum=xp.where(finite, state.momentum, 1), step=state.step / 2)
         return where(accepted, taken, refused)
 
     gradient, ones = objective.gradient(start), xp.ones_like(lane_sum(start))
-    state = _State(start, gradient, start, gradient, xp.full_like(start, xp.inf), ones, ones)
+    unknown = xp.full_like(start, xp.inf)
+    state = _State(start, memory, start, gradient, start, gradient, unknown, ones, ones)
     state, n_iter = iterate(advance, state, finished, max_iter)
     return state.x, state.residual, n_iter
 

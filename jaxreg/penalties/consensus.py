@@ -1,0 +1,131 @@
+"""The prox of a convex sum that has no formula, by iterating on the proxes of its pieces.
+
+Every piece but the last works on its own copy of the point. The last piece takes their average,
+and each copy's dual variable remembers how far it had to be pulled back.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.backend import Array, lane_max, lane_sum, namespace, ratio, while_loop
+from jaxreg.penalties.base import Penalty
+
+Proximal = Callable[[Array, Array], Array]  # (point, step)
+
+_MAX_SWEEPS = 50_000
+
+
+class Sweep(NamedTuple):
+    point: Array  # from the last piece
+    copies: Array  # from the others, stacked on a first axis
+    duals: Array  # stacked likewise; they sum to a subgradient of the last piece
+
+    def with_exact_zeros(self) -> Array:
+        """A zero is exact only in the piece that makes it."""
+        return self.point * (self.copies != 0).all(axis=0)
+
+
+def sweep(proximals: Sequence[Proximal], v: Array, step: Array, duals: Array) -> Sweep:
+    """One proximal gradient step on the dual of the prox at `v`."""
+    *others, last = proximals
+    long = len(others) * step
+    copies = [proximal(v - long * dual, long) for proximal, dual in zip(others, duals, strict=True)]
+    stacked = namespace(*copies).stack(copies)
+    point = last((stacked + long * duals).mean(axis=0), step)
+    return Sweep(point, stacked, duals + (stacked - point) / long)
+
+
+def converge(penalty: Penalty, v: Array, step: Array, max_sweeps: int) -> tuple[Sweep, Array]:
+    """Sweep with restarted momentum. Return the last sweep and the duals that it started from."""
+    leaves = jax.tree.leaves(penalty)
+    xp = namespace(v, step, *leaves)
+    proximals = [functools.partial(_apply, piece) for piece in penalty.pieces]
+
+    def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        count, last, _, ahead, age = state
+        new = sweep(proximals, v, step, ahead)
+        change = new.duals - last.duals
+        age = xp.where(lane_sum((change * (new.duals - ahead)).sum(axis=0)) < 0, 0, age + 1)
+        return count + 1, new, ahead, new.duals + age / (age + 3) * change, age
+
+    def unsettled(state: tuple[Any, ...]) -> Array:
+        return (state[0] < max_sweeps) & (_disagreement(state[1], v) > _eps(v) ** 0.85).any()
+
+    lanes = np.broadcast_shapes(v.shape[:-2], *(np.shape(x)[:-2] for x in (step, *leaves)))
+    v = xp.broadcast_to(v, (*lanes, *v.shape[-2:]))
+    zeros = xp.zeros((len(proximals) - 1, *v.shape), v.dtype)
+    start = (0, Sweep(v, zeros + xp.inf, zeros), zeros, zeros, 0 * lane_sum(v))
+    return while_loop(xp, unsettled, advance, start)[1:3]
+
+
+def converged_prox(penalty: Penalty, v: Array, step: Array) -> Array:
+    """The prox of any convex penalty to nearly full precision, or NaN. It is differentiable."""
+    if len(penalty.pieces) == 1:
+        return _apply(penalty, v, step)
+    on_host = namespace(v, step, *jax.tree.leaves(penalty)) is not jnp
+    return (_solve if on_host else _differentiable)(penalty, v, step)[0]
+
+
+def _apply(piece: Penalty, v: Array, step: Array) -> Array:
+    return piece.proximal_map(step)(v)
+
+
+def _eps(like: Array) -> float:
+    return float(jnp.finfo(like.dtype).eps)
+
+
+def _disagreement(last: Sweep, v: Array) -> Array:
+    return ratio(lane_max(abs(last.copies - last.point).max(axis=0)), lane_max(abs(v)) + 1e-30)
+
+
+def _solve(penalty: Penalty, v: Array, step: Array) -> tuple[Array, Array]:
+    """The prox, and for each piece the point that its own prox sends there."""
+    last, duals = converge(penalty, v, step, _MAX_SWEEPS)
+    xp, n_copies = namespace(last.point), len(duals)
+    others = last.copies + (v - last.copies) / n_copies - step * duals
+    anchors = xp.concatenate([others, (last.point + step * last.duals.sum(axis=0))[None]])
+    return xp.where(_disagreement(last, v) <= _eps(v) ** 0.6, last.point, xp.nan), anchors
+
+
+_differentiable = jax.custom_jvp(_solve)
+
+
+@_differentiable.defjvp
+def _tangents(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+    """Linearize ``x = prox_i(x + d_i)`` and ``x + sum(d_i) = v``.
+
+    With Q_i the identity less the Jacobian of prox i, and r_i its tangent at a fixed point, the
+    tangent of d_i is ``Q_i e_i - r_i``, where e solves a symmetric semidefinite system.
+    """
+    (penalty, v, step), (d_penalty, d_v, d_step) = primals, tangents
+    x, anchors = _differentiable(penalty, v, step)
+
+    def each(penalty: Penalty, points: Array, step: Array) -> Array:
+        return jnp.stack([_apply(*pair, step) for pair in zip(penalty.pieces, points, strict=True)])
+
+    direct = jax.jvp(lambda p, s: each(p, anchors, s), (penalty, step), (d_penalty, d_step))[1]
+    removed = jax.linearize(lambda points: points - each(penalty, points, step), anchors)[1]
+
+    def system(e: Array) -> Array:
+        moved = removed(e)
+        # The duals need not be unique, and a trace of damping picks the shortest.
+        return removed(e - moved + moved.sum(axis=0)) + max(1e-13, _eps(v)) * e
+
+    right = removed(d_v + direct.sum(axis=0) - direct)
+    shares = removed(jax.lax.custom_linear_solve(system, right, _checked_cg, symmetric=True))
+    shares = shares - direct
+    d_x = (d_v - shares.sum(axis=0)) * (1 + 0 * x)  # NaN where the prox did not converge
+    return (x, anchors), (d_x, d_x + shares)
+
+
+def _checked_cg(system: Callable[[Array], Array], right: Array) -> Array:
+    size, eps = lane_max(abs(right).max(axis=0)), _eps(right)
+    right = ratio(right, size)
+    solved = jax.scipy.sparse.linalg.cg(system, right, tol=8 * eps, maxiter=_MAX_SWEEPS // 10)[0]
+    error = lane_max(abs(system(solved) - right).max(axis=0))
+    return jnp.where(error <= eps**0.5, solved * size, jnp.nan)
