@@ -70,6 +70,17 @@ class Design:
         """All columns as a dense array of shape (folds, 1, features, rows)."""
         return (self.matrix.to_dense().mT[..., None, :, :] - self.mean.mT) * self.gain.mT
 
+    def gram(self, weights: np.ndarray, recentre: bool) -> np.ndarray:
+        """Each fold's weighted Gram; with `recentre`, of the columns centred by those weights."""
+        total = np.maximum(weights.sum(axis=-1), 1e-300)
+        own, gain = self.matrix.transpose_dot(weights)[:, 0] / total, self.gain[:, 0]
+        gram = self.matrix.gram(weights[:, 0, 0])
+        gram -= (total * own).mT * own
+        if not recentre:
+            gram += (total * (own - self.mean[:, 0])).mT * (own - self.mean[:, 0])
+        gram *= gain.mT * gain
+        return gram
+
     def _map_per_fold(self, matrix: Matrix, change: Any) -> Self:
         fields = (self.mean, self.gain, self.scale, self.variance)
         return type(self)(matrix, self.shift, *map(change, fields))

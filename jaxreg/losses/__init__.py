@@ -2,8 +2,16 @@
 
 from jaxreg.losses.base import Loss
 from jaxreg.losses.least_squares import Squared
+from jaxreg.losses.logistic import Logistic
+from jaxreg.losses.multinomial import Multinomial
+from jaxreg.losses.poisson import Poisson
+from jaxreg.losses.robust import huber
+from jaxreg.losses.survival import cox
+from jaxreg.losses.user import custom
 
-_BY_NAME: dict[str, Loss] = {loss.name: loss for loss in (Squared(),)}
+_BY_NAME: dict[str, Loss] = {
+    loss.name: loss for loss in (Squared(), huber(), Logistic(), Multinomial(), Poisson(), cox())
+}
 
 
 def resolve(loss: str | Loss) -> Loss:
@@ -12,7 +20,9 @@ def resolve(loss: str | Loss) -> Loss:
         return loss
     if isinstance(loss, str) and loss in _BY_NAME:
         return _BY_NAME[loss]
+    if callable(loss):
+        return custom(loss)
     raise ValueError(f"loss must be one of {list(_BY_NAME)} or a loss object, not {loss!r}")
 
 
-__all__ = ["Loss", "resolve"]
+__all__ = ["Loss", "cox", "custom", "huber"]

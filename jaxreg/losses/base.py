@@ -35,6 +35,10 @@ class Loss:
         """Check `y`, of shape (rows,) or (rows, columns), in the rows with positive weight."""
         return Response(y.reshape(len(y), -1).T, 1 if y.ndim == 1 else y.shape[1], y.ndim == 1)
 
+    def decode(self, y: Array) -> Array:
+        """The rows of an encoded `y` that mean something to a user's score function."""
+        return y
+
     def strata(self, y: Array) -> Array | None:
         """One number per row whose values folds should keep in balance."""
         return None
@@ -56,6 +60,14 @@ class Loss:
     def curvature(self, eta: Array, y: Array, w: Array) -> Array:
         """The diagonal part of the second derivative."""
         raise NotImplementedError
+
+    def model_curvature(self, eta: Array, y: Array, w: Array, expected: Array) -> Array:
+        """The `curvature` for a Newton step, given the derivative that the last step `expected`."""
+        return self.curvature(eta, y, w)
+
+    def null_scale(self, eta: Array, y: Array, w: Array) -> Array:
+        """How much of the loss at the null fit `eta` could be explained: the unit of tolerances."""
+        return self.value(eta, y, w)
 
     def hessian_product(self, eta: Array, y: Array, w: Array, direction: Array) -> Array:
         return self.curvature(eta, y, w) * direction

@@ -59,7 +59,7 @@ def evaluate(problem: Problem, eta: Array, free: Array) -> Evaluation:
         basis, rows = xp.concatenate(columns, axis=-2), w * dual
         change = matmul(newton_step(loss, eta, y, w, rows, basis), basis)
         decrement = abs(lane_sum(rows * change))
-        if loss.unbounded_fit:
+        if loss.unbounded_fit and len(free):
             runaway = lane_max(abs(change) * (w > 0)) > 0.3
         dual = dual + loss.hessian_product(eta, y, w, change)
     pull = problem.design.transpose_dot(-w * dual, balanced=True)

@@ -6,12 +6,22 @@ from jaxreg.backend import Array, matmul, namespace, ratio
 from jaxreg.losses import Loss
 
 
-def hessian(loss: Loss, eta: Array, y: Array, w: Array, columns: Array, outputs: Array) -> Array:
+def hessian(
+    loss: Loss,
+    eta: Array,
+    y: Array,
+    w: Array,
+    columns: Array,
+    outputs: Array,
+    curvature: Array = None,
+) -> Array:
     """The loss's Hessian in the coefficients of `columns`, of shape (..., m, rows).
 
-    Column i feeds the predictor ``outputs[i]``.
+    Column i feeds the predictor ``outputs[i]``. `curvature` replaces the loss's weighted own.
     """
-    curvature = w * loss.curvature(eta, y, w)
+    if curvature is None:
+        curvature = w * loss.curvature(eta, y, w)
+    curvature = curvature.astype(columns.dtype)
     if curvature.shape[-2] > 1:
         curvature = curvature[..., outputs, :]
     result = matmul(columns * curvature, columns.mT) * (outputs[:, None] == outputs)

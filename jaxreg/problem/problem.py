@@ -121,8 +121,8 @@ def make_problem(
     if fit_intercept:
         intercept = best_intercept(loss, eta, y, weights)
     eta = eta + intercept
-    objective = loss.value(eta, y, weights)
-    curvature = lane_sum(weights * loss.curvature(eta, y, weights)) / n_outputs
+    objective = loss.null_scale(eta, y, weights)
+    curvature = lane_sum(weights * loss.model_curvature(eta, y, weights, 0.0)) / n_outputs
     # A response that the intercept fits perfectly leaves only rounding to measure gaps against.
     limits = xp.finfo(y.dtype)
     noise = limits.eps * (lane_sum(weights * eta * eta) if loss.residual_only else curvature)

@@ -12,7 +12,8 @@ from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Problem, Status, certify
 from jaxreg.solvers.host import threads
 from jaxreg.solvers.host.models import LeastSquares, Model
-from jaxreg.solvers.host.path import Monitor, PathFollower
+from jaxreg.solvers.host.path import Monitor, follow_path
+from jaxreg.solvers.host.proximal_newton import GeneralLoss
 from jaxreg.solvers.host.ridge import decomposable_rates, solve_ridge
 from jaxreg.solvers.host.working_set import WorkingSet, everything
 from jaxreg.solvers.solution import Request, Settings, Solution
@@ -32,7 +33,7 @@ class HostEngine:
 
     @functools.cached_property
     def _model(self) -> Model:
-        return LeastSquares(self._problem)
+        return (LeastSquares if self._problem.loss.quadratic else GeneralLoss)(self._problem)
 
     def _prepared(self, n_lams: int) -> Model:
         model = self._model
@@ -104,7 +105,7 @@ def _solve(
         decomposable_rates(model, penalty, len(lams)) if isinstance(model, LeastSquares) else None
     )
     if rates is None:
-        return PathFollower(model, penalty, lams, settings, monitor).run(start)
+        return follow_path(model, penalty, lams, settings, start, monitor)
     assert isinstance(model, LeastSquares)
     problem = model.problem
     folds = np.arange(problem.n_folds)
@@ -123,14 +124,14 @@ def _solve(
     suspect = (status != Status.CONVERGED) | (residual > 1e-9) | np.isnan(gap)
     for lane in np.flatnonzero(suspect.any(axis=0)):
         one = slice(lane, lane + 1)
-        follower = PathFollower(
+        refined = follow_path(
             model,
             lanes.select(penalty, lams=one),
             lams[one],
             settings._replace(polish=True),
+            solution.select(lams=one),
             monitor._replace(progress=None),
-        )
-        refined = follower.run(solution.select(lams=one)).over_all_features(coef.shape[-1])
+        ).over_all_features(coef.shape[-1])
         for field, better in zip(solution[:-1], refined[:-1], strict=True):
             field[:, one] = better
     monitor.advance(status.size)

@@ -31,7 +31,8 @@ class Gram(NamedTuple):
         root = root.astype(dtype)
         balanced = np.multiply(self.matrix, 1 / root, dtype=dtype, casting="same_kind")
         balanced /= root.mT
-        matrix = _invert_plus_identity(balanced)
+        _diagonal_of(balanced)[:] += 1
+        matrix = invert(balanced)
         matrix *= 2 * factor / root
         matrix *= root.mT
         _diagonal_of(matrix)[:] -= factor
@@ -53,7 +54,9 @@ class Factored(NamedTuple):
         root = np.sqrt(metric)
         dtype = _working_dtype(self.diagonal() / metric, root, rough)
         balanced = (self.factor / root[:, 0].mT).astype(dtype, copy=False)
-        thin = balanced @ _inverse_cholesky_plus_identity(balanced.mT @ balanced).mT
+        kernel = balanced.mT @ balanced
+        _diagonal_of(kernel)[:] += 1
+        thin = balanced @ _inverse_cholesky(kernel, np.zeros_like(kernel)).mT
         unscale = 2 * factor / root
 
         def reflect(v: np.ndarray) -> np.ndarray:  # by the Woodbury identity
@@ -63,7 +66,25 @@ class Factored(NamedTuple):
         return reflect
 
 
-Hessian: TypeAlias = Gram | Factored
+class Coupled(NamedTuple):
+    """A Hessian that mixes outputs: one Gram over all outputs of all features."""
+
+    gram: Gram
+    n_outputs: int
+
+    def diagonal(self) -> np.ndarray:
+        diagonal = self.gram.diagonal()
+        return diagonal.reshape(len(diagonal), 1, self.n_outputs, -1).mean(axis=2, keepdims=True)
+
+    def product(self, v: np.ndarray) -> np.ndarray:
+        return self.gram.product(v.reshape(*v.shape[:2], 1, -1)).reshape(v.shape)
+
+    def reflection(self, metric: np.ndarray, factor: float, rough: bool) -> LinearMap:
+        reflect = self.gram.reflection(np.tile(metric, self.n_outputs), factor, rough)
+        return lambda v: reflect(v.reshape(*v.shape[:2], 1, -1)).reshape(v.shape)
+
+
+Hessian: TypeAlias = Gram | Factored | Coupled
 
 
 def _times(v: np.ndarray, matrices: np.ndarray) -> np.ndarray:
@@ -80,22 +101,15 @@ def _diagonal_of(matrices: np.ndarray) -> np.ndarray:
     return np.einsum("...ii->...i", matrices)
 
 
-def _invert_plus_identity(matrices: np.ndarray) -> np.ndarray:
+def invert(matrices: np.ndarray) -> np.ndarray:
+    """Invert a stack of positive definite matrices, overwriting it."""
     if matrices.shape[-1] <= _LEAF_SIZE:
-        _diagonal_of(matrices)[:] += 1
         return np.linalg.inv(matrices)
-    half = _inverse_cholesky_plus_identity(matrices)
+    half = _inverse_cholesky(matrices, np.zeros_like(matrices))
     return half.mT @ half
 
 
-def _inverse_cholesky_plus_identity(matrices: np.ndarray) -> np.ndarray:
-    _diagonal_of(matrices)[:] += 1
-    result = np.zeros_like(matrices)
-    _inverse_cholesky(matrices, result)
-    return result
-
-
-def _inverse_cholesky(matrices: np.ndarray, out: np.ndarray) -> None:
+def _inverse_cholesky(matrices: np.ndarray, out: np.ndarray) -> np.ndarray:
     """Write the inverse of the lower Cholesky factor, overwriting `matrices`.
 
     Halving leaves nearly all the work to matrix products, which are several times faster than
@@ -103,7 +117,7 @@ def _inverse_cholesky(matrices: np.ndarray, out: np.ndarray) -> None:
     """
     if matrices.shape[-1] <= _LEAF_SIZE:
         out[:] = np.linalg.inv(np.linalg.cholesky(matrices))
-        return
+        return out
     h = matrices.shape[-1] // 2
     top, bottom = out[:, :h, :h], out[:, h:, h:]
     _inverse_cholesky(matrices[:, :h, :h], top)
@@ -111,3 +125,4 @@ def _inverse_cholesky(matrices: np.ndarray, out: np.ndarray) -> None:
     matrices[:, h:, h:] -= below @ below.mT
     _inverse_cholesky(matrices[:, h:, h:], bottom)
     np.matmul(bottom, -below @ top, out=out[:, h:, :h])
+    return out

@@ -1,22 +1,32 @@
 """The loss as the working-set engine uses it: solved on a few features, checked on all."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from jaxreg.backend import lane_sum
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Evaluation, Problem, evaluate
-from jaxreg.solvers.host.douglas_rachford import Outcome
 from jaxreg.solvers.host.grams import FoldGrams
 from jaxreg.solvers.host.hessians import Factored, Gram, Hessian
-from jaxreg.solvers.host.subproblem import Effort, solve_quadratic
+from jaxreg.solvers.host.subproblem import Effort, Subproblem
 from jaxreg.solvers.host.working_set import WorkingSet, everything, gather, pool, scatter
 
 # With fewer rows than this, a fold's Gram is cheaper to form than to look up.
 _FEW_ROWS = 150
 # Hessian entries to solve with at once: about what stays in a core's cache.
 _BATCH_ENTRIES = 2**18
+
+
+class Improvement(NamedTuple):
+    """The result of one round on the working sets of some folds."""
+
+    coef: np.ndarray
+    intercept: np.ndarray
+    error: np.ndarray  # per lane; at most 1 where the aim was met
+    residual: np.ndarray  # of the optimality condition, per coefficient
+    drift: np.ndarray
+    n_iter: int
 
 
 class Model:
@@ -40,16 +50,23 @@ class Model:
             eta = problem.with_design(problem.design.take(columns)).predict(coef, fits.intercept)
         return evaluate(problem, eta, free)
 
-    def batch_size(self, folds: np.ndarray, index: np.ndarray) -> int:
-        """How many folds `improve` should take together."""
+    def pull(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+        """The negative gradient in every fold, for one lambda."""
+        used = np.flatnonzero(coef.any(axis=(0, 1, 2)) | (np.arange(coef.shape[-1]) == 0))
+        features = np.broadcast_to(used, (len(coef), len(used)))
+        fits = WorkingSet(features, coef[..., used], coef, intercept, coef)
+        return self.evaluate(np.arange(len(coef)), fits, used[:0]).pull
+
+    def begin_round(self, index: np.ndarray) -> int:
+        """Prepare for all folds' working sets; say how many `improve` should take together."""
         if not self.problem.design.matrix.gathers_per_fold:
             return 1
         return max(_BATCH_ENTRIES // index.shape[1] ** 2, 1)
 
     def improve(
         self, folds: np.ndarray, penalty: Penalty, start: WorkingSet, effort: Effort
-    ) -> tuple[Outcome, np.ndarray]:
-        """Optimize over the working set; return the outcome and the intercept."""
+    ) -> Improvement:
+        """Optimize over the working set."""
         raise NotImplementedError
 
 
@@ -67,10 +84,13 @@ class LeastSquares(Model):
         grams = None if self.full_grams is None else self.full_grams[folds]
         return type(self)(self.problem.select(folds), grams)
 
-    def batch_size(self, folds: np.ndarray, index: np.ndarray) -> int:
+    def begin_round(self, index: np.ndarray) -> int:
         if self._looks_up(index):
             self._grams.include(np.unique(index))  # one wide product for all folds
-        return super().batch_size(folds, index)
+        return super().begin_round(index)
+
+    def pull(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+        return super().pull(coef, intercept) if coef.any() else self.null_pull
 
     def _looks_up(self, index: np.ndarray) -> bool:
         n = self.problem.design.n_rows
@@ -95,7 +115,7 @@ class LeastSquares(Model):
         folds, index = np.array([fold]), everything(1, p)
         if p > n:
             return Factored(self._factor(folds, index))
-        self.batch_size(folds, index)
+        self.begin_round(index)
         return self.hessian(folds, index)
 
     def _factor(self, folds: np.ndarray, index: np.ndarray) -> np.ndarray:
@@ -121,11 +141,15 @@ class LeastSquares(Model):
 
     def improve(
         self, folds: np.ndarray, penalty: Penalty, start: WorkingSet, effort: Effort
-    ) -> tuple[Outcome, np.ndarray]:
+    ) -> Improvement:
         hessian = self.hessian(folds, start.features)
         null_pull = gather(self.null_pull[folds], start.features)
-
-        def pull_at(coef: np.ndarray) -> np.ndarray:
-            return null_pull - hessian.product(coef)
-
-        return solve_quadratic(hessian, pull_at, penalty, start, effort), start.intercept
+        outcome = Subproblem(hessian, penalty, start, effort).solve(null_pull, effort)
+        return Improvement(
+            outcome.coef,
+            start.intercept,
+            outcome.error,
+            outcome.residual,
+            outcome.drift,
+            outcome.n_iter,
+        )

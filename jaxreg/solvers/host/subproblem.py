@@ -1,20 +1,23 @@
-"""Solving on one working set: how accurately, and with which step sizes."""
+"""A quadratic plus a penalty on one working set: which method, step sizes and accuracy."""
 
-from collections.abc import Callable
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxreg.backend import lane_max, lane_sum, ratio
 from jaxreg.penalties import Penalty
-from jaxreg.solvers.host.douglas_rachford import CYCLE, DouglasRachford, Outcome
-from jaxreg.solvers.host.hessians import Hessian
+from jaxreg.solvers.host.active_set import active_set
+from jaxreg.solvers.host.douglas_rachford import CYCLE, DouglasRachford
+from jaxreg.solvers.host.hessians import Gram, Hessian
 from jaxreg.solvers.host.working_set import WorkingSet
 
 _K = 0.3
 _SP = 100
 _MO = 3
 _CY = 8
+_NEWTON = 1.5
+_EPS = float(np.finfo(float).eps)
 
 
 class Effort(NamedTuple):
@@ -27,67 +30,143 @@ class Effort(NamedTuple):
     max_iter: int
 
     def error(self, coef: np.ndarray, residual: np.ndarray) -> np.ndarray:
-        """A cheap stand-in for the certificate, in units of the aim."""
-        gap = lane_max(residual) * lane_sum(abs(coef)) / self.null
-        size = np.sqrt(self.curvature)
-        reach = np.sqrt(2 * self.null)
-        rounding = 2 * np.finfo(float).eps * (1 + lane_sum(size * abs(coef)) / reach)
+        """A cheap stand-in for the certificate: at most 1 where the aim, or rounding, is met."""
+        size, reach, coef = np.sqrt(self.curvature), np.sqrt(2 * self.null), abs(coef)
+        gap = lane_max(residual) * lane_sum(coef) * (1.5 / self.null)
         scaled = lane_max(residual / size) / reach
-        return np.minimum(np.maximum(1.5 * gap, scaled) / self.aim, scaled / rounding)
+        rounding = 2 * _EPS * (1 + lane_sum(size * coef) / reach)
+        return np.minimum(np.maximum(gap, scaled) / self.aim, scaled / rounding)
 
 
-def prepare(
-    hessian: Hessian, penalty: Penalty, start: WorkingSet, effort: Effort
-) -> tuple[DouglasRachford, np.ndarray, np.ndarray]:
-    """Factorize, and turn the start into a point and a subgradient that belong together."""
-    diagonal = hessian.diagonal()
-    diagonal = np.maximum(diagonal, 1e-6 * effort.curvature)
-    metric = _metric(hessian, diagonal, penalty, start, effort.stalls)
-    try:
-        splitting = DouglasRachford(hessian, penalty, metric, rough=effort.stalls == 0)
-    except np.linalg.LinAlgError:  # rounding made a singular Hessian indefinite
-        splitting = DouglasRachford(hessian, penalty, metric + 1e-6 * diagonal, rough=False)
-    if len(penalty.pieces) > 1:
-        return splitting, start.coef, np.tile(start.pull, (len(penalty.pieces), 1))
-    step = np.exp(-penalty.block_mean(np.log(np.maximum(diagonal, metric))))
-    point = start.coef + step * start.pull
-    coef = penalty.proximal_map(step)(point)
-    return splitting, coef, (point - coef) / step
+class Outcome(NamedTuple):
+    coef: np.ndarray
+    subgradient: np.ndarray  # of the penalty
+    disagreement: np.ndarray | float  # between the pieces of a split penalty, as a gradient
+    residual: np.ndarray  # of the optimality condition, per coefficient
+    error: np.ndarray  # per lane, from `Effort.error`
+    drift: np.ndarray  # the move that the next round's step sizes should suit
+    n_iter: int
 
 
-def solve_quadratic(
-    hessian: Hessian,
-    pull_at: Callable[[np.ndarray], np.ndarray],
-    penalty: Penalty,
-    start: WorkingSet,
-    effort: Effort,
-) -> Outcome:
-    splitting, coef, subgradient = prepare(hessian, penalty, start, effort)
-    budget = min(effort.max_iter, _CY * CYCLE * (1 + effort.stalls))
-    return splitting.solve(pull_at, coef, subgradient, effort.error, budget)
+class Subproblem:
+    """Minimizes ``b' H b / 2 - linear . b + penalty(b)``, each time from the last solution."""
+
+    def __init__(self, hessian: Hessian, penalty: Penalty, start: WorkingSet, effort: Effort):
+        self._hessian, self._penalty, self._start = hessian, penalty, start
+        self._diagonal = np.maximum(hessian.diagonal(), 1e-6 * effort.curvature)
+        self._coef = start.coef
+        self._splitting: DouglasRachford | None = None
+        self._has_newton = (
+            isinstance(hessian, Gram) and penalty.coupling == "entry" and penalty.convex
+        )
+
+    def solve(self, linear: np.ndarray, effort: Effort) -> Outcome:
+        """Split while that is the cheaper way on; finish the slow lanes with Newton steps."""
+        n_lanes, n_iter = math.prod(self._coef.shape[:2]), 0
+        if not (
+            self._splitting is None and self._newton_is_cheaper(n_lanes, 4 + 9 * effort.stalls**2)
+        ):
+            outcome, hand_over = self._split(linear, effort)
+            if not hand_over:
+                return outcome
+            n_iter = outcome.n_iter
+        assert isinstance(self._hessian, Gram)
+        budget = min(effort.max_iter - n_iter, 30 * (1 + effort.stalls))
+        self._coef, subgradient, residual, error, steps = active_set(
+            self._hessian, linear, self._penalty, self._coef, self._diagonal, effort.error, budget
+        )
+        if self._splitting is not None:
+            self._splitting.restart(self._coef, subgradient)
+        drift = _largest(self._coef - self._start.coef, error)
+        return Outcome(self._coef, subgradient, 0.0, residual, error, drift, n_iter + steps)
+
+    def _split(self, linear: np.ndarray, effort: Effort) -> tuple[Outcome, bool]:
+        splitting = self._splitting = self._splitting or self._factorize(effort)
+        splitting.forget_extrapolation()  # it was judged for another linear term
+        budget = min(effort.max_iter, _CY * CYCLE * (1 + min(effort.stalls, 4)))
+        n_iter, previous, hand_over = 0, np.inf, False
+        while True:
+            before = self._coef
+            self._coef, subgradient, disagreement = splitting.current()
+            pull = linear - self._hessian.product(self._coef)
+            residual = abs(pull - subgradient) + disagreement
+            error = effort.error(self._coef, residual)
+            worst = error.max()
+            if not worst > 1 or n_iter >= effort.max_iter:
+                break
+            if n_iter:  # the cycles that remain at this rate, but never a long bet
+                remaining = math.log(worst) / math.log(max(previous / worst, 1.01))
+                remaining = min(math.ceil(remaining), 2 + n_iter / CYCLE) + 9 * effort.stalls**2
+                hand_over = self._newton_is_cheaper(int((error > 1).sum()), remaining)
+            if hand_over or n_iter >= budget:
+                break
+            steps = min(CYCLE, budget - n_iter)
+            splitting.cycle(pull, steps)
+            n_iter, previous = n_iter + steps, worst
+        coef = splitting.feasible(self._coef)
+        drift = _largest(coef - (before if worst > 1 else self._start.coef), error)
+        return Outcome(coef, subgradient, disagreement, residual, error, drift, n_iter), hand_over
+
+    def _newton_is_cheaper(self, n_lanes: int, n_cycles: float) -> bool:
+        """Compare rough costs, in microseconds. They decide speed only, never the answer."""
+        if not self._has_newton:
+            return False
+        *_, k, m = self._coef.shape
+        support = min(np.count_nonzero(self._coef, axis=-1).max() + 5, m) if self._coef.any() else m
+        newton = _NEWTON * (250 + n_lanes * k * (4 + support**2 / 45 + support**3 / 40_000))
+        cycle = 250 + self._coef.size / m * (3 + m / 10 + m * m / 3000)
+        return bool(newton < n_cycles * cycle)
+
+    def _factorize(self, effort: Effort) -> DouglasRachford:
+        hessian, penalty, start = self._hessian, self._penalty, self._start
+        metric = self._metric(effort.stalls)
+        try:
+            splitting = DouglasRachford(hessian, penalty, metric, rough=effort.stalls == 0)
+        except np.linalg.LinAlgError:  # rounding made a singular Hessian indefinite
+            splitting = DouglasRachford(hessian, penalty, metric + 1e-6 * self._diagonal, False)
+        if len(penalty.pieces) > 1:
+            splitting.restart(start.coef, start.pull)
+        else:  # one proximal step makes a point and a subgradient that belong together
+            step = 1 / self._even(np.maximum(self._diagonal, metric))
+            point = start.coef + step * start.pull
+            coef = penalty.proximal_map(step)(point)
+            splitting.restart(coef, (point - coef) / step)
+        return splitting
+
+    def _metric(self, stalls: int) -> np.ndarray:
+        """Inverse step sizes, one per feature.
+
+        The best uniform value is near the geometric mean of the extreme curvatures on the set,
+        which relative to the diagonal are about 1 and the curvature along the drift. A coefficient
+        that is large beside the typical drift will not reach zero, and takes longer steps.
+        """
+        penalty, diagonal, drift, coef = (
+            self._penalty,
+            self._diagonal,
+            self._start.drift,
+            self._start.coef,
+        )
+        root = np.sqrt(diagonal)
+        moves = abs(drift) * root
+        along_drift = ratio(lane_sum(drift * self._hessian.product(drift)), lane_sum(moves**2), 0.5)
+        base = _K * np.sqrt(np.clip(along_drift, 1e-10, 1))
+        typical = lane_sum(moves) / np.maximum(lane_sum(drift != 0), 1)
+        size = abs(coef).min(axis=1, keepdims=True).mean(axis=2, keepdims=True) * root
+        size *= drift.any(axis=2, keepdims=True)  # a still one is held by a bound
+        metric = diagonal * base / np.clip(ratio(_MO * size, typical), 1, _SP)
+        stiffness = penalty.stiffness(coef)
+        metric += stiffness.mean(axis=(1, 2), keepdims=True) if np.ndim(stiffness) else stiffness
+        if not penalty.convex:  # short enough steps always converge
+            metric += diagonal * min((3.0 ** min(stalls, 20) - 1) / 2, coef.shape[-1])
+        return self._even(metric)
+
+    def _even(self, values: np.ndarray) -> np.ndarray:
+        if self._penalty.coupling == "entry":
+            return values
+        return np.exp(self._penalty.block_mean(np.log(values)))
 
 
-def _metric(
-    hessian: Hessian, diagonal: np.ndarray, penalty: Penalty, start: WorkingSet, stalls: int
-) -> np.ndarray:
-    """Inverse step sizes, one per feature.
-
-    The best uniform value is near the geometric mean of the extreme curvatures on the set, which
-    relative to the diagonal are about 1 and the curvature along the drift. A coefficient that is
-    large beside the typical drift will not reach zero, and takes longer steps.
-    """
-    drift = start.drift
-    spread = lane_sum(drift * drift * diagonal)
-    along_drift = ratio(lane_sum(drift * hessian.product(drift)), spread, otherwise=0.5)
-    base = _K * np.sqrt(np.clip(along_drift, 1e-10, 1))
-    moving = np.maximum(lane_sum(drift != 0), 1)
-    typical = lane_sum(abs(drift) * np.sqrt(diagonal)) / moving
-    size = abs(start.coef).min(axis=1, keepdims=True).mean(axis=2, keepdims=True)
-    safety = np.clip(ratio(_MO * size * np.sqrt(diagonal), typical), 1, _SP)
-    stiffness = penalty.stiffness(start.coef)
-    if np.ndim(stiffness):
-        stiffness = stiffness.mean(axis=(1, 2), keepdims=True)
-    metric = diagonal * base / safety + stiffness
-    if not penalty.convex:  # short enough steps always converge
-        metric = metric + diagonal * (4.0**stalls - 1) / 3
-    return metric if penalty.coupling == "entry" else np.exp(penalty.block_mean(np.log(metric)))
+def _largest(moves: np.ndarray, error: np.ndarray) -> np.ndarray:
+    """Each fold's move in its least finished lane or, once all are finished, its longest."""
+    rank = error if (error > 1).any() else lane_sum(abs(moves))
+    return moves[np.arange(len(moves)), rank[..., 0, 0].argmax(axis=1)][:, None]

@@ -8,6 +8,7 @@ import numpy as np
 _MARGIN = 0.96
 # Pressure above this means that nothing holds the coefficient at zero.
 UNRESTRAINED = 1e100
+_GROWTH = 1.6
 _SMALLEST = 40
 # With no more features than this, choosing among them costs more than it saves.
 SMALL_PROBLEM = 64
@@ -25,22 +26,57 @@ class WorkingSet(NamedTuple):
     def select(self, folds: np.ndarray | slice) -> "WorkingSet":
         return WorkingSet(*(field[folds] for field in self))
 
+    def moved_to(self, features: np.ndarray, pull: np.ndarray) -> "WorkingSet":
+        """The same fits on other features. `pull` is over all features."""
+        p = pull.shape[-1]
+        if self.features.shape[1] == features.shape[1] == p:
+            return self._replace(pull=pull)
+        columns, position = pool(self.features, features, n_features=p)
+        both = np.concatenate([self.coef, self.drift], axis=1)
+        both = gather(scatter(both, position[self.features], len(columns)), position[features])
+        return WorkingSet(
+            features, both[:, :-1], gather(pull, features), self.intercept, both[:, -1:]
+        )
 
-def choose(pressure: np.ndarray, support: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+
+class Choice(NamedTuple):
+    features: np.ndarray
+    complete: np.ndarray  # per fold, whether they include every feature pressed past its threshold
+    pressed: np.ndarray | None  # (folds, features)
+
+    @classmethod
+    def of_everything(cls, n_folds: int, n_features: int) -> "Choice":
+        return cls(everything(n_folds, n_features), np.ones(n_folds, bool), None)
+
+    def presses_outside(self, features: np.ndarray) -> np.ndarray:
+        """For each fold, whether some pressed feature is missing from `features`."""
+        if self.pressed is None:
+            return np.zeros(len(features), bool)
+        inside = np.take_along_axis(self.pressed, features, axis=1)
+        return inside.sum(axis=1) < self.pressed.sum(axis=1)
+
+
+def choose(pressure: np.ndarray, support: np.ndarray) -> Choice:
     """Pick equally many features for each fold: its support, and the most pressed of the rest.
 
-    Both arguments have shape (folds, features). Also returns, for each fold, whether the set holds
-    every feature that is pressed past its threshold.
+    Both arguments have shape (folds, features), and `pressure` is overwritten.
     """
     n_folds, p = pressure.shape
-    required = support | (pressure > UNRESTRAINED)
-    pressure = np.where(required, np.inf, pressure)
-    limit = int(1.6 * required.sum(axis=1).max()) + _SMALLEST
+    pressure[support] = np.inf
+    limit = int(_GROWTH * (pressure > UNRESTRAINED).sum(axis=1).max()) + _SMALLEST
     m = min(int((pressure > _MARGIN).sum(axis=1).max()) + 2, limit)
+    pressed = pressure > 1
     if m > 0.85 * p:
-        return everything(n_folds, p), np.ones(n_folds, bool)
-    index = np.argpartition(pressure, p - m, axis=1)[:, p - m :]
-    return np.sort(index, axis=1), (pressure > 1).sum(axis=1) <= m
+        return Choice.of_everything(n_folds, p)._replace(pressed=pressed)
+    features = np.argpartition(pressure, p - m, axis=1)[:, p - m :]
+    return Choice(np.sort(features, axis=1), pressed.sum(axis=1) <= m, pressed)
+
+
+def support(fits: WorkingSet, n_features: int) -> np.ndarray:
+    """The features that any lambda uses, as a mask of shape (folds, features)."""
+    mask = np.zeros((len(fits.coef), n_features), bool)
+    mask[np.arange(len(mask))[:, None], fits.features] = fits.coef.any(axis=(1, 2))
+    return mask
 
 
 def everything(n_folds: int, n_features: int) -> np.ndarray:
@@ -73,11 +109,3 @@ def pool(*indexes: np.ndarray, n_features: int) -> tuple[np.ndarray, np.ndarray]
     position = np.empty(n_features, int)
     position[columns] = np.arange(len(columns))
     return columns, position
-
-
-def move(values: np.ndarray, old: np.ndarray, new: np.ndarray, n_features: int) -> np.ndarray:
-    """Carry values from the features `old` to the features `new`."""
-    if old.shape[1] == new.shape[1] == n_features:
-        return values
-    columns, position = pool(old, new, n_features=n_features)
-    return gather(scatter(values, position[old], len(columns)), position[new])

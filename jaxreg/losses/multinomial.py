@@ -1,0 +1,87 @@
+"""The multinomial loss, ``logsumexp(eta) - eta[y]``, with one predictor for each class."""
+
+import numpy as np
+
+from jaxreg.backend import Array, is_traced, lane_sum, matmul, namespace, pytree, stop_gradient
+from jaxreg.losses.base import Loss, Response
+from jaxreg.losses.functions import xlogx
+from jaxreg.losses.labels import encode_labels
+
+
+@pytree
+class Multinomial(Loss):
+    """Takes one label per row, or one indicator column per class. A traced y must be the latter."""
+
+    name = "multinomial"
+    takes_labels = True
+    couples_predictors = True
+    unbounded_fit = "the classes are separable"
+
+    def encode(self, y: Array, weights: Array) -> Response:
+        if y.ndim == 2 and y.shape[1] > 1:
+            if not is_traced(y) and not (np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all()):
+                raise ValueError(
+                    "y with several columns must have a single 1 in each row, among 0s"
+                )
+            return Response(y.T, y.shape[1], False, tuple(range(y.shape[1])))
+        if is_traced(y):
+            raise TypeError(
+                "a traced y hides the number of classes: close over y, or pass jax.nn.one_hot(y, k)"
+            )
+        positions, classes = encode_labels(y, weights)
+        if len(classes) == 1:
+            raise ValueError(f"y has only one class, {classes[0]!r}, but a classifier needs 2")
+        return Response(positions == np.arange(len(classes))[:, None], len(classes), False, classes)
+
+    def strata(self, y: Array) -> Array:
+        return y.argmax(axis=0)
+
+    def defect(self, y: Array, w: Array) -> str | None:
+        present = (y * w).any(axis=1)
+        return (
+            None
+            if present.all()
+            else f"they lack class number {present.argmin()} (in sorted order, from 0)"
+        )
+
+    def pointwise(self, eta: Array, y: Array) -> Array:
+        return -y * _log_softmax(eta)
+
+    def derivative(self, eta: Array, y: Array, w: Array) -> Array:
+        return self.mean(eta) - y
+
+    def curvature(self, eta: Array, y: Array, w: Array) -> Array:
+        return self.mean(eta)
+
+    def hessian_product(self, eta: Array, y: Array, w: Array, direction: Array) -> Array:
+        chance = self.mean(eta)
+        return chance * (direction - (chance * direction).sum(axis=-2, keepdims=True))
+
+    def hessian_correction(
+        self, eta: Array, y: Array, w: Array, columns: Array, outputs: Array
+    ) -> Array:
+        scaled = (
+            columns * (self.mean(eta) * namespace(w).sqrt(w)).astype(columns.dtype)[..., outputs, :]
+        )
+        return matmul(scaled, scaled.mT)
+
+    def fenchel_gap(self, eta: Array, y: Array, w: Array, dual: Array, scale: Array) -> Array:
+        chance = namespace(eta).where(w > 0, y + scale * dual, 0)
+        return lane_sum(w * (xlogx(chance) - chance * _log_softmax(eta)))
+
+    def initial_intercept(self, y: Array, w: Array) -> Array:
+        logs = namespace(y).log((w * y).sum(axis=-1, keepdims=True))
+        return logs - logs.mean(axis=-2, keepdims=True)
+
+    def mean(self, eta: Array) -> Array:
+        odds = namespace(eta).exp(_lowered(eta))
+        return odds / odds.sum(axis=-2, keepdims=True)
+
+
+def _lowered(eta: Array) -> Array:
+    return eta - stop_gradient(eta).max(axis=-2, keepdims=True)
+
+
+def _log_softmax(eta: Array) -> Array:
+    xp, eta = namespace(eta), _lowered(eta)
+    return eta - xp.log(xp.exp(eta).sum(axis=-2, keepdims=True))

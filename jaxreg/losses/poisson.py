@@ -1,0 +1,49 @@
+"""The Poisson loss, ``exp(eta) - y * eta`` plus the constant that makes a perfect fit 0."""
+
+from jaxreg.backend import Array, is_traced, lane_sum, namespace, pytree
+from jaxreg.losses.base import Loss, Response
+from jaxreg.losses.functions import safe_exp, xlogx
+
+
+@pytree
+class Poisson(Loss):
+    """For counts and rates. Give the logarithm of an exposure as the offset."""
+
+    name = "poisson"
+    unbounded_fit = "some rows with a count of zero can be separated from the rest"
+
+    def encode(self, y: Array, weights: Array) -> Response:
+        response = super().encode(y, weights)
+        negative = (response.y < 0) & (weights > 0)
+        if not is_traced(negative) and negative.any():
+            row = negative.any(axis=0).argmax()
+            raise ValueError(f"y is negative at row {row}, but the Poisson loss takes counts")
+        xp = namespace(y, weights)
+        return response._replace(
+            y=xp.where(negative, xp.nan, xp.where(response.y < 0, 0, response.y))
+        )
+
+    def defect(self, y: Array, w: Array) -> str | None:
+        return None if (w * y).any(axis=-1).all() else "every count is zero"
+
+    def pointwise(self, eta: Array, y: Array) -> Array:
+        return _divergence(y, eta)
+
+    def derivative(self, eta: Array, y: Array, w: Array) -> Array:
+        return safe_exp(eta) - y
+
+    def curvature(self, eta: Array, y: Array, w: Array) -> Array:
+        return safe_exp(eta)
+
+    def fenchel_gap(self, eta: Array, y: Array, w: Array, dual: Array, scale: Array) -> Array:
+        return lane_sum(w * _divergence(namespace(eta).where(w > 0, y + scale * dual, 0), eta))
+
+    def initial_intercept(self, y: Array, w: Array) -> Array:
+        return namespace(y).log((w * y).sum(axis=-1, keepdims=True))
+
+    def mean(self, eta: Array) -> Array:
+        return safe_exp(eta)
+
+
+def _divergence(count: Array, eta: Array) -> Array:
+    return safe_exp(eta) - count * eta + (xlogx(count) - count)

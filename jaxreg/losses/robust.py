@@ -1,0 +1,51 @@
+"""The Huber loss: ``r^2 / 2`` for residuals up to delta, ``delta * (|r| - delta / 2)`` beyond."""
+
+import math
+
+from jaxreg.backend import Array, clip, is_traced, lane_max, lane_sum, namespace, pytree
+from jaxreg.losses.base import Loss
+
+
+@pytree
+class Huber(Loss):
+    delta: Array
+
+    name = "huber"
+    residual_only = True
+
+    def pointwise(self, eta: Array, y: Array) -> Array:
+        residual = eta - y
+        bounded = clip(residual, -self.delta, self.delta)
+        return bounded * (residual - bounded / 2)
+
+    def derivative(self, eta: Array, y: Array, w: Array) -> Array:
+        return clip(eta - y, -self.delta, self.delta)
+
+    def curvature(self, eta: Array, y: Array, w: Array) -> Array:
+        # Not quite zero outside, so that a Newton step exists even if no row is inside.
+        return (abs(eta - y) < self.delta) + namespace(eta).finfo(eta.dtype).eps ** 0.75 + 0 * eta
+
+    def model_curvature(self, eta: Array, y: Array, w: Array, expected: Array) -> Array:
+        # The primal-dual Newton method. The true curvature is zero outside the quadratic zone, and
+        # sends steps far past it; this one tends to zero only as `expected` settles at +-delta.
+        xp, residual = namespace(eta), eta - y
+        doubt = xp.clip(
+            self.delta - expected * xp.sign(residual), 1e-9 * self.delta, 2 * self.delta
+        )
+        return xp.where(
+            abs(residual) < self.delta, 1, doubt / xp.maximum(abs(residual), self.delta)
+        )
+
+    def fenchel_gap(self, eta: Array, y: Array, w: Array, dual: Array, scale: Array) -> Array:
+        xp = namespace(eta)
+        theta = scale * dual
+        gap = lane_sum(w * (self.pointwise(eta, y) + theta * (theta / 2 - (eta - y))))
+        inside = lane_max(abs(theta) * (w > 0)) <= self.delta * (1 + xp.finfo(eta.dtype).eps ** 0.6)
+        return xp.where(inside, gap, xp.inf)
+
+
+def huber(delta: float = 1.345) -> Loss:
+    """The Huber loss, quadratic for residuals up to `delta`, which is in the units of y."""
+    if not is_traced(delta) and not 0 < (delta := float(delta)) < math.inf:
+        raise ValueError(f"delta must be positive and finite, but is {delta}")
+    return Huber(delta)

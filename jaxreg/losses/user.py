@@ -1,0 +1,86 @@
+"""A loss given as one JAX function, whose derivatives come from JAX."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.backend import Array, lane_sum, namespace, pytree, ratio, static
+from jaxreg.losses.base import Loss
+
+Pointwise = Callable[[Array, Array], Array]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _derivative(function: Pointwise, order: int, eta: Array, y: Array) -> Array:
+    def differentiated(inner: Pointwise) -> Pointwise:
+        return lambda eta, y: jax.grad(lambda eta: inner(eta, y).sum())(eta)
+
+    for _ in range(order):
+        function = differentiated(function)
+    return function(eta, y)
+
+
+@pytree
+class Custom(Loss):
+    function: Pointwise = static()
+    inverse_link: Callable[[Array], Array] | None = static()
+
+    name = "custom"
+    portable = False
+
+    def _evaluate(self, order: int, eta: Array, y: Array) -> Array:
+        xp = namespace(eta, y)
+        eta, y = xp.broadcast_arrays(eta, y)
+        if xp is jnp:
+            return _derivative(self.function, order, eta, y)
+        # NumPy callers change shapes often. Padding to a power of 2 keeps compilations few.
+        size = max(1 << (eta.size - 1).bit_length(), 1024)
+        with jax.enable_x64(True), jax.core.eval_context():
+            flat = (jnp.asarray(np.resize(a, size), float) for a in (eta, y))
+            return np.array(_derivative(self.function, order, *flat))[: eta.size].reshape(eta.shape)
+
+    def _weighted(self, order: int, eta: Array, y: Array, w: Array) -> Array:
+        """Zero in rows of weight zero, where the function may not even be finite."""
+        xp, counted = namespace(eta, y, w), w > 0
+        usable = xp.take_along_axis(y[None, None], w.argmax(axis=-1, keepdims=True), axis=-1)
+        values = self._evaluate(order, xp.where(counted, eta, 0), xp.where(counted, y, usable))
+        return xp.where(counted, values, 0)
+
+    def value(self, eta: Array, y: Array, w: Array) -> Array:
+        return lane_sum(w * self._weighted(0, eta, y, w))
+
+    def derivative(self, eta: Array, y: Array, w: Array) -> Array:
+        return self._weighted(1, eta, y, w)
+
+    def curvature(self, eta: Array, y: Array, w: Array) -> Array:
+        return abs(self._weighted(2, eta, y, w))
+
+    def null_scale(self, eta: Array, y: Array, w: Array) -> Array:
+        # The function may hold any constant, so use half of Pearson's statistic instead.
+        squares = lane_sum(w * self.derivative(eta, y, w) ** 2)
+        return ratio(squares, 2 * lane_sum(w * self.curvature(eta, y, w)), otherwise=1.0)
+
+    def initial_intercept(self, y: Array, w: Array) -> Array:
+        return 0 * super().initial_intercept(y, w)
+
+    def mean(self, eta: Array) -> Array:
+        if self.inverse_link is None:
+            return eta
+        if namespace(eta) is jnp:
+            return self.inverse_link(eta)
+        with jax.enable_x64(True), jax.core.eval_context():
+            return np.asarray(self.inverse_link(eta))
+
+
+def custom(function: Pointwise, mean: Callable[[Array], Array] | None = None) -> Loss:
+    """A loss from ``function(eta, y)``: elementwise JAX code, smooth and convex in `eta`.
+
+    `mean` maps the linear predictor to what `predict` returns; by default that is `eta` itself.
+    No duality gap is known, so fits are judged by their stationarity residual.
+    """
+    if not callable(function):
+        raise TypeError(f"function must be a JAX function of eta and y, not {function!r}")
+    return Custom(function, mean)

@@ -1,0 +1,122 @@
+"""The second-order finish for separable convex penalties: a primal active-set method.
+
+A short proximal gradient step lets violators in. A Newton step on the support then walks to the
+first kink, pins that coefficient through the Schur complement, and walks on. Every step descends,
+and none is slowed by correlation between columns.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from jaxreg.penalties import Penalty
+from jaxreg.solvers.host.hessians import Gram, invert
+
+_DAMPING = 1e-11  # keeps duplicate columns, and supports larger than the rank, solvable
+_BATCH_ENTRIES = 2**21
+
+
+def active_set(
+    gram: Gram,
+    linear: np.ndarray,
+    penalty: Penalty,
+    coef: np.ndarray,
+    diagonal: np.ndarray,
+    error_of: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    max_iter: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
+    """Minimize ``b' G b / 2 - linear . b + penalty(b)``.
+
+    Returns the point, the penalty's subgradient there, the residual, the error and the step count.
+    """
+    step = 1 / (diagonal * coef.shape[-1])
+    proximal = penalty.proximal_map(step)
+    limits = None
+    support, settled = None, np.zeros((*coef.shape[:2], 1, 1), int)
+    for n_iter in range(max_iter + 1):
+        point = coef + step * (linear - gram.product(coef))
+        coef = proximal(point)
+        subgradient = (point - coef) / step
+        residual = linear - gram.product(coef) - subgradient
+        error = error_of(coef, abs(residual))
+        previous, support = support, np.sign(coef)
+        if previous is not None:  # repeated steps on one face leave only rounding error
+            settled = (settled + 1) * (support == previous).all(axis=(2, 3), keepdims=True)
+            error = np.where(settled > 3, np.minimum(error, 1), error)
+        if n_iter == max_iter or not (error > 1).any():
+            break
+        limits = limits or _limits(penalty, proximal, coef)
+        lower, upper, kinked = limits
+        lower = np.where(kinked & (coef > 0), np.maximum(lower, 0), lower)
+        upper = np.where(kinked & (coef < 0), np.minimum(upper, 0), upper)
+        moving = (coef > lower) & (coef < upper) & ((coef != 0) | ~kinked) & (error > 1)
+        # The prox's slope reveals the penalty's curvature.
+        nudge = np.copysign(1e-3 * abs(point) + 1e-200, coef)
+        nudge = np.where((coef + nudge > upper) | (coef + nudge < lower), -1e-3 * nudge, nudge)
+        slope = (proximal(point + nudge) - coef) / ((point + nudge) - point)
+        bend = np.where(abs(slope - 1) > 1e-11, 1 / np.clip(slope, 1e-12, 1) - 1, 0) / step
+        rows = np.nonzero(moving.any(axis=-1))
+        width = int(moving.sum(axis=-1).max())
+        batch = max(_BATCH_ENTRIES // max(width, 1) ** 2, 1)
+        for first in range(0, len(rows[0]), batch):
+            lane = tuple(axis[first : first + batch] for axis in rows)
+            order = np.argsort(~moving[lane], axis=1, stable=True)[:, :width]
+            entries = (*(axis[:, None] for axis in lane), order)
+            system = gram.matrix[lane[0][:, None, None], order[:, :, None], order[:, None]]
+            fields = (coef, residual, lower, upper, bend, moving)
+            coef[entries] = _walk(system, *(field[entries] for field in fields))
+    return coef, subgradient, abs(residual), error, n_iter
+
+
+def _limits(
+    penalty: Penalty, proximal: Callable[[np.ndarray], np.ndarray], like: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The penalty's bounds, and where it has a kink at zero."""
+    project, ones = penalty.proximal_map(0.0), np.ones_like(like)
+    kinked = (proximal(1e-150 * ones) == 0) & (proximal(-1e-150 * ones) == 0)
+    return project(-1e150 * ones), project(1e150 * ones), kinked
+
+
+def _walk(
+    system: np.ndarray,
+    coef: np.ndarray,
+    residual: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
+    bend: np.ndarray,
+    moving: np.ndarray,
+) -> np.ndarray:
+    """Newton steps, one per row, that stop coefficients at their limits one by one."""
+    diagonal = np.einsum("...ii->...i", system)
+    unit = moving / np.sqrt(diagonal + bend + 1e-290)
+    system *= unit[:, None]
+    system *= unit[:, :, None]
+    diagonal[:] = 1 + _DAMPING
+    try:
+        inverse = invert(system.copy())
+    except np.linalg.LinAlgError:  # a Hessian formed by subtraction can be slightly indefinite
+        diagonal[:] = 1 + _DAMPING**0.5
+        inverse = np.linalg.inv(system)
+    direction = (inverse @ (residual * unit)[..., None])[..., 0]
+    rows, pinned = np.arange(len(coef)), np.zeros((len(coef), 0, coef.shape[1]))
+    result = coef.copy()
+    while True:
+        move = direction * unit
+        limit = np.where(move > 0, upper, lower)
+        room = np.where(move != 0, (limit - coef) / move, np.inf)
+        each, first = np.arange(len(rows)), room.argmin(axis=1)
+        length = np.clip(room[each, first], 0, 1)[:, None]
+        coef = np.clip(coef + length * move, np.minimum(lower, coef), np.maximum(upper, coef))
+        blocked = length[:, 0] < 1
+        coef[each[blocked], first[blocked]] = limit[each, first][blocked]
+        result[rows] = coef
+        if not blocked.any():
+            return result
+        column = inverse[rows, first] - (pinned[each, :, first][:, None] @ pinned)[:, 0]
+        pivot = np.maximum(column[each, first], 1e-3)[:, None]
+        direction = (1 - length) * (direction - column * direction[each, first, None] / pivot)
+        pinned = np.concatenate([pinned, (column / np.sqrt(pivot))[:, None]], axis=1)
+        unit[each, first] = 0
+        if not blocked.all():
+            kept = (rows, pinned, direction, unit, coef, lower, upper)
+            rows, pinned, direction, unit, coef, lower, upper = (a[blocked] for a in kept)

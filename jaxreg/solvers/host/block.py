@@ -1,0 +1,151 @@
+"""Bringing one block of lambdas to its certificate, in rounds of solving and checking."""
+
+import threading
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreg.penalties import Penalty, lanes
+from jaxreg.problem import Status, certify, free_features
+from jaxreg.solvers.host import working_set as sets
+from jaxreg.solvers.host.models import Model
+from jaxreg.solvers.host.subproblem import Effort
+from jaxreg.solvers.host.working_set import WorkingSet
+from jaxreg.solvers.solution import Settings
+
+_MAX_IDLE_ROUNDS = 8
+_ROUGH_AIM = 1e-3  # enough while a cold start is still finding its features
+_POLISH = 1e-5  # times the tolerance
+
+
+class Finished(NamedTuple):
+    """The block's fits in the folds that ended on one round."""
+
+    folds: np.ndarray
+    fits: WorkingSet
+    pull: np.ndarray  # over all features, at the lambdas that the caller asked for
+    gap: np.ndarray
+    status: np.ndarray
+    n_iter: np.ndarray
+
+
+class Block:
+    def __init__(self, model: Model, penalty: Penalty, settings: Settings) -> None:
+        self._model, self._penalty, self._settings = model, penalty, settings
+        self._folds = np.arange(model.problem.n_folds)
+        self._free = free_features(penalty, model.problem)
+        self._p = model.problem.design.n_features
+
+    def choose(
+        self, pull: np.ndarray, support: np.ndarray, lams: slice = slice(None)
+    ) -> sets.Choice:
+        """Pick working sets for the negative gradient `pull` at the lambdas `lams`."""
+        penalty = self._penalty
+        if not penalty.screens or self._p <= sets.SMALL_PROBLEM:
+            return sets.Choice.of_everything(len(self._folds), self._p)
+        step = 1.0 if penalty.convex else 1 / self._model.curvature[self._folds]
+        penalty = penalty if lams == slice(None) else lanes.select(penalty, lams=lams)
+        pressure = penalty.pressure(pull, step).max(axis=(1, 2))
+        pressure[:, self._free] = np.inf
+        return sets.choose(pressure, support)
+
+    def solve(
+        self, fits: WorkingSet, cold: bool, kept: list[int], cancelled: threading.Event
+    ) -> Iterator[Finished]:
+        model, settings, p = self._model, self._settings, self._p
+        target = settings.tol * (_POLISH if settings.polish else 1)
+        aim = np.full((*fits.coef.shape[:2], 1, 1), target)
+        n_iter = np.zeros(len(self._folds), int)
+        rough = cold and fits.features.shape[1] < p
+        stalls, idle, best = 0, 0, np.inf
+        penalty = self._restricted(fits.features)
+        while not cancelled.is_set():
+            folds = self._folds
+            null, curvature = model.problem.null_objective[folds], model.curvature[folds]
+            effort = Effort(
+                np.maximum(aim, _ROUGH_AIM) if rough else aim,
+                null,
+                sets.gather(curvature, fits.features),
+                stalls,
+                settings.max_iter - int(n_iter.max()),
+            )
+            fits, error, split_residual, spent = self._improve(penalty, fits, effort)
+            n_iter += spent
+
+            evaluation = model.evaluate(folds, fits, self._free)
+            solved_on = fits.features
+            choice = self.choose(evaluation.pull, sets.support(fits, p))
+            fits = fits.moved_to(choice.features, evaluation.pull)
+            penalty = self._restricted(fits.features)
+            # Features outside a complete set are under their thresholds and add nothing to the gap.
+            gap, residual, status = certify(
+                penalty,
+                fits.coef,
+                evaluation._replace(pull=fits.pull),
+                sets.gather(curvature, fits.features),
+                null,
+                settings.tol,
+                split_residual,
+            )
+            gap[~choice.complete], status[~choice.complete] = np.nan, Status.UNFINISHED
+
+            wanted = (status == Status.CONVERGED) & (residual > max(2 * target, 1e-13)) & (idle < 2)
+            unfinished = (status == Status.UNFINISHED) | wanted
+            worst = residual[unfinished].max(initial=0)
+            grew = choice.presses_outside(solved_on)
+            idle = 0 if rough or worst < best / 2 else idle + (not grew.any())
+            best, stalls = min(best, worst) if not rough else best, stalls + int((error > 1).any())
+            # Where the stand-in for the certificate was met in vain, ask more of it.
+            aim = np.where(
+                unfinished & (error <= 1) & ~grew[:, None, None, None] & (not rough), aim / 30, aim
+            )
+            rough = rough and bool(grew.any()) and worst > 3 * _ROUGH_AIM
+            going = unfinished.any(axis=(1, 2, 3)) & np.isfinite(error).all(axis=(1, 2, 3))
+            going &= n_iter.max() < settings.max_iter and idle < _MAX_IDLE_ROUNDS
+
+            if not going.all():
+                done = ~going if going.any() else slice(None)
+                reports = (gap[done, :, 0, 0], status[done, :, 0, 0], n_iter[done, None])
+                yield Finished(
+                    folds[done], fits.select(done), evaluation.pull[:, kept][done], *reports
+                )
+                if not going.any():
+                    return
+                self._folds, self._penalty = folds[going], lanes.select(self._penalty, going)
+                fits, aim, n_iter = fits.select(going), aim[going], n_iter[going]
+                penalty = lanes.select(penalty, going)
+        raise KeyboardInterrupt
+
+    def _restricted(self, features: np.ndarray) -> Penalty:
+        whole = features.shape[1] == self._p
+        return self._penalty if whole else self._penalty.take(features[:, None, None])
+
+    def _improve(
+        self, penalty: Penalty, fits: WorkingSet, effort: Effort
+    ) -> tuple[WorkingSet, np.ndarray, np.ndarray | None, np.ndarray]:
+        """One round on the working sets, in batches of folds that fit the cache."""
+        folds, results = self._folds, []
+        batch = self._model.begin_round(fits.features)
+        for first in range(0, len(folds), batch):
+            part = slice(first, first + batch)
+            share = Effort(effort.aim[part], effort.null[part], effort.curvature[part], *effort[3:])
+            own = penalty if batch >= len(folds) else lanes.select(penalty, part)
+            *fields, n_iter = self._model.improve(folds[part], own, fits.select(part), share)
+            results.append((*fields, np.full(len(share.aim), max(n_iter, 1))))
+        joined = (
+            results[0] if len(results) == 1 else map(np.concatenate, zip(*results, strict=True))
+        )
+        coef, intercept, error, residual, drift, spent = joined
+        # A coefficient at rounding level is a zero that sits exactly on its threshold.
+        if penalty.coupling == "entry":
+            coef[coef * coef * effort.curvature < 1e-30 * effort.null] = 0
+        fits = fits._replace(coef=coef, intercept=intercept, drift=drift)
+        if len(penalty.pieces) == 1:
+            return fits, error, None, spent
+        return (
+            fits,
+            error,
+            (residual / np.sqrt(effort.curvature)).max(axis=(2, 3), keepdims=True),
+            spent,
+        )

@@ -1,0 +1,145 @@
+"""Losses other than the squared one: proximal Newton over the same quadratic subproblem.
+
+One Hessian, taken at one lambda, serves a whole block of lambdas for as long as the steps that it
+gives keep shrinking the error.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from jaxreg.backend import lane_max, lane_sum
+from jaxreg.penalties import Penalty, lanes
+from jaxreg.problem import Problem
+from jaxreg.solvers.host.models import Improvement, Model
+from jaxreg.solvers.host.quadratic_model import QuadraticModel
+from jaxreg.solvers.host.subproblem import Effort
+from jaxreg.solvers.host.working_set import WorkingSet
+
+_MAX_STEPS = 60
+_MAX_HALVINGS = 40
+_FORCING = 0.03  # the share of the current error that a model's solution may keep
+
+
+class GeneralLoss(Model):
+    def begin_round(self, index: np.ndarray) -> int:
+        if self.problem.n_outputs > 1:
+            return 1
+        by_rows = max(2**18 // (index.shape[1] * self.problem.design.n_rows), 1)
+        return min(super().begin_round(index), by_rows)
+
+    def improve(
+        self, folds: np.ndarray, penalty: Penalty, start: WorkingSet, effort: Effort
+    ) -> Improvement:
+        problem = self.problem.select(folds)
+        problem = dataclasses.replace(problem, design=problem.design.take_per_fold(start.features))
+        # Where Huber's quadratic zone holds few rows, each lambda has a Hessian of its own.
+        sharp = problem.loss.residual_only and problem.null_curvature.min() < 0.3
+        if not (sharp or effort.stalls) or start.coef.shape[1] == 1:
+            return _Descent(problem, penalty, start, effort).run()
+        results = []
+        for lane in range(start.coef.shape[1]):
+            one = slice(lane, lane + 1)
+            own = start._replace(
+                coef=start.coef[:, one], pull=start.pull[:, one], intercept=start.intercept[:, one]
+            )
+            share = effort._replace(aim=effort.aim[:, one])
+            results.append(_Descent(problem, lanes.select(penalty, lams=one), own, share).run())
+        joined = [
+            np.concatenate(field, axis=1) for field in zip(*(r[:4] for r in results), strict=True)
+        ]
+        return Improvement._make([*joined, results[-1].drift, max(r.n_iter for r in results)])
+
+
+class _Descent:
+    def __init__(self, problem: Problem, penalty: Penalty, start: WorkingSet, effort: Effort):
+        self._problem, self._penalty, self._effort, self._start = problem, penalty, effort, start
+        self._coef, self._intercept = start.coef, start.intercept
+        for piece in penalty.pieces:  # an extrapolated start may be out of bounds
+            self._coef = piece.proximal_map(0.0)(self._coef)
+        self._eta = problem.predict(self._coef, self._intercept)
+        self._objective = self._value(self._eta, self._coef)
+
+    def _value(self, eta: np.ndarray, coef: np.ndarray) -> np.ndarray:
+        problem = self._problem
+        return problem.loss.value(eta, problem.y, problem.weights) + self._penalty.value(coef)
+
+    def run(self) -> Improvement:
+        problem, effort = self._problem, self._effort
+        folds, n_lams = self._coef.shape[:2]
+        rows, pull, slope = self._gradient()
+        reference, drift = np.full(folds, n_lams // 2), self._start.drift
+        model, n_iter, n_models, previous = None, 0, 0, np.inf
+        loss, y, w = problem.loss, problem.y, problem.weights
+        expected = (
+            0.9 * loss.derivative(self._eta, y, w)
+            if loss.residual_only
+            else np.zeros((folds, n_lams, 1, 1))
+        )
+        aim = np.maximum(effort.aim, 1e-4)
+        for _ in range(_MAX_STEPS):
+            if model is None:
+                here = self._start._replace(coef=self._coef, pull=pull, drift=drift)
+                eta, slopes = (a[np.arange(folds), reference, None] for a in (self._eta, expected))
+                curvature = loss.model_curvature(eta, y, w, slopes)
+                model = QuadraticModel(problem, self._penalty, here, effort, eta, curvature)
+                n_models += 1
+            budget = effort._replace(aim=aim, max_iter=effort.max_iter - n_iter)
+            outcome, shift = model.minimize(self._coef, pull, slope, budget)
+            n_iter += max(outcome.n_iter, 1)
+            change = problem.design.dot(outcome.coef - self._coef) + shift
+            if loss.residual_only:
+                expected = loss.derivative(self._eta, y, w) + curvature * change
+            length = self._search(outcome.coef, shift, change, rows)
+
+            rows, pull, slope = self._gradient()
+            residual = model.residual(outcome, pull)
+            residual += abs(slope) * np.sqrt(effort.curvature / problem.null_curvature)
+            # After a shortened step, zeros are not exact and the subgradient is another point's.
+            error = np.maximum(effort.error(self._coef, residual), 2 * (length < 1))
+            worst = error.max()
+            if not worst > 1 or n_iter >= effort.max_iter:
+                break
+            aim = np.minimum(effort.aim * np.maximum(_FORCING * error, 0.5), 1e-3)
+            if (
+                worst > model.patience * previous
+                or length.min() < 0.3
+                or (n_lams == 1 and loss.residual_only)
+            ):
+                if n_lams > 1 and n_models > 3:
+                    break  # these lambdas are too far apart to share a Hessian
+                model, reference, drift = None, error[..., 0, 0].argmax(axis=1), outcome.drift
+            previous = np.inf if model is None else worst
+        return Improvement(self._coef, self._intercept, error, residual, outcome.drift, n_iter)
+
+    def _gradient(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The gradient in the predictor, its negative in the coefficients, and in the intercept."""
+        problem = self._problem
+        rows = problem.weights * problem.loss.derivative(self._eta, problem.y, problem.weights)
+        slope = rows.sum(axis=-1, keepdims=True) * problem.fit_intercept
+        return rows, -problem.design.transpose_dot(rows), slope
+
+    def _search(
+        self, target: np.ndarray, shift: np.ndarray, change: np.ndarray, rows: np.ndarray
+    ) -> np.ndarray:
+        """Move toward `target`, halving the step in each lane until the objective falls enough."""
+        coef, start = self._coef, self._objective
+        promised = lane_sum(rows * change) + self._penalty.value(target) - self._penalty.value(coef)
+        promised = np.minimum(np.nan_to_num(promised, nan=0, neginf=0), 0)
+        rounding = 1e-14 * (abs(start) + self._effort.null + lane_sum(abs(rows * self._eta)))
+        length = np.ones_like(start)
+        trial, eta = target, self._eta + change
+        for halvings in range(_MAX_HALVINGS + 1):
+            objective = self._value(eta, trial)
+            refused = ~(objective <= start + 0.1 * length * promised + rounding) & (length > 0)
+            if not refused.any():
+                break
+            # No useful step moves a predictor by hundreds, however much the model asks for.
+            longest = np.inf if self._problem.loss.residual_only else 20 / lane_max(abs(change))
+            shorter = np.fmin(length / 2, longest) * (halvings < _MAX_HALVINGS - 1)
+            length = np.where(refused, shorter, length)
+            trial = np.where(length == 1, target, coef + length * (target - coef))
+            eta = self._eta + length * change
+        self._coef, self._eta, self._objective = trial, eta, objective
+        self._intercept = self._intercept + length * shift
+        return length

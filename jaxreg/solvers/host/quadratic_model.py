@@ -1,0 +1,116 @@
+"""A loss's second-order model on a working set, with the intercept eliminated."""
+
+import jax
+import numpy as np
+
+from jaxreg.penalties import Penalty
+from jaxreg.problem import Problem
+from jaxreg.problem.newton import hessian, pseudo_inverse
+from jaxreg.solvers.host.hessians import Coupled, Factored, Gram, Hessian
+from jaxreg.solvers.host.subproblem import Effort, Outcome, Subproblem
+from jaxreg.solvers.host.working_set import WorkingSet
+
+
+class QuadraticModel:
+    """The Hessian for `curvature` at the predictor `eta`, factorized once for many gradients."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        penalty: Penalty,
+        start: WorkingSet,
+        effort: Effort,
+        eta: np.ndarray,
+        curvature: np.ndarray,
+    ) -> None:
+        k, m = self._shape = start.coef.shape[2:]
+        loss, w = problem.loss, problem.weights
+        self._entries: np.ndarray | None = None
+        if k == 1 and not loss.couples_predictors:
+            self._hessian = self._with_diagonal_curvature(problem, w * curvature)
+        else:
+            entries = np.arange(k * m)
+            if k > 1 and _treats_entries_alike(penalty):  # most features serve only a few classes
+                pressed = penalty.pressure(start.pull, 1 / effort.curvature) > 0.85
+                wanted = (pressed | (start.coef != 0) | penalty.unpenalized()).any(axis=(0, 1))
+                entries = self._entries = np.flatnonzero(wanted) if wanted.any() else entries[:1]
+                penalty = penalty.take((entries % m)[None, None, None])
+            gram = self._with_any_curvature(problem, eta, w * curvature, *np.divmod(entries, m))
+            self._hessian = gram if k == 1 or self._entries is not None else Coupled(gram, k)
+        coef, pull, drift = map(self._packed, (start.coef, start.pull, start.drift))
+        start = start._replace(coef=coef, pull=pull, drift=drift)
+        self._subproblem = Subproblem(self._hessian, penalty, start, self._packed_effort(effort))
+        # The more a new Hessian would cost, the slower the progress that this one is kept through.
+        self.patience = 0.3 if coef[0, 0].size < 100 else 0.7
+
+    def _with_diagonal_curvature(self, problem: Problem, weights: np.ndarray) -> Hessian:
+        design = problem.design
+        total = np.maximum(weights.sum(axis=-1, keepdims=True), 1e-300)
+        self._intercept_inverse = problem.fit_intercept / total
+        self._coupling = design.transpose_dot(weights)
+        if design.n_features <= 2 * design.n_rows:
+            return Gram(design.gram(weights, recentre=problem.fit_intercept))
+        centre = self._coupling * self._intercept_inverse
+        return Factored(((design.columns() - centre.mT) * np.sqrt(weights))[:, 0])
+
+    def _with_any_curvature(
+        self,
+        problem: Problem,
+        eta: np.ndarray,
+        weights: np.ndarray,
+        outputs: np.ndarray,
+        features: np.ndarray,
+    ) -> Gram:
+        k = self._shape[0]
+        columns = problem.design.columns()[:, :, features]
+        columns = np.concatenate(
+            [columns, np.ones((len(columns), 1, k, columns.shape[-1]))], axis=2
+        )
+        outputs = np.append(outputs, np.arange(k))
+        full = hessian(problem.loss, eta, problem.y, problem.weights, columns, outputs, weights)
+        self._intercept_inverse = pseudo_inverse(full[..., -k:, -k:]) * problem.fit_intercept
+        coupling = self._coupling = full[..., -k:, :-k]
+        return Gram((full[..., :-k, :-k] - coupling.mT @ self._intercept_inverse @ coupling)[:, 0])
+
+    def minimize(
+        self, coef: np.ndarray, pull: np.ndarray, slope: np.ndarray, effort: Effort
+    ) -> tuple[Outcome, np.ndarray]:
+        """The minimizer of the model around `coef` plus the penalty, and the intercept's change."""
+        coef, pull = self._packed(coef), self._packed(pull)
+        alone = -self._intercept_inverse @ slope
+        linear = (
+            pull - (alone.mT @ self._coupling).reshape(pull.shape) + self._hessian.product(coef)
+        )
+        outcome = self._subproblem.solve(linear, self._packed_effort(effort))
+        move = (outcome.coef - coef).reshape(*coef.shape[:2], -1, 1)
+        outcome = outcome._replace(
+            coef=self._unpacked(outcome.coef), drift=self._unpacked(outcome.drift)
+        )
+        return outcome, alone - self._intercept_inverse @ (self._coupling @ move)
+
+    def residual(self, outcome: Outcome, pull: np.ndarray) -> np.ndarray:
+        """How far the true `pull` is from balancing the penalty, on the entries in the model."""
+        return self._unpacked(abs(self._packed(pull) - outcome.subgradient) + outcome.disagreement)
+
+    def _packed(self, values: np.ndarray) -> np.ndarray:
+        if self._entries is None:
+            return values
+        return values.reshape(*values.shape[:2], 1, -1)[..., self._entries]
+
+    def _unpacked(self, values: np.ndarray) -> np.ndarray:
+        if self._entries is None:
+            return values
+        result = np.zeros((*values.shape[:2], *self._shape))
+        result.reshape(*values.shape[:2], 1, -1)[..., self._entries] = values
+        return result
+
+    def _packed_effort(self, effort: Effort) -> Effort:
+        if self._entries is None:
+            return effort
+        return effort._replace(curvature=effort.curvature[..., self._entries % self._shape[1]])
+
+
+def _treats_entries_alike(penalty: Penalty) -> bool:
+    """Whether it is separable, with the same numbers for every output."""
+    same = all(leaf.shape[-2] == 1 for leaf in jax.tree.leaves(penalty))
+    return same and penalty.coupling == "entry"
