@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, TypedDict
 
 import jax.numpy as jnp
@@ -11,10 +11,13 @@ import numpy as np
 
 from jaxreg.backend import Array, as_floats, is_traced, namespace, stop_gradient
 from jaxreg.derivatives.fits import solve_differentiably
+from jaxreg.fitting import families
 from jaxreg.fitting.arrays import to_numbers
+from jaxreg.fitting.families import PenaltyAt, strongest_first
 from jaxreg.fitting.inputs import Data, check_data
 from jaxreg.fitting.lambda_grid import NullFit
-from jaxreg.fitting.notices import warn_if_unconverged
+from jaxreg.fitting.notices import ConvergenceWarning, warn, warn_if_unconverged
+from jaxreg.fitting.pilots import Pilots, with_weights
 from jaxreg.fitting.precision import Mode
 from jaxreg.fitting.progress import progress_bar
 from jaxreg.fitting.results import Path
@@ -97,6 +100,7 @@ class Job:
             max_iter=None if max_iter is None else int(max_iter),
             on_cpu=data.on_cpu,
         )
+        self._pilots = Pilots(problem)
 
     def _check_fittable(self, weights: Array) -> None:
         loss, y = self.data.loss, self.data.response.y
@@ -121,15 +125,32 @@ class Job:
         return penalty.bind(self.data.matrix.shape[1], self.data.names)
 
     def one_lane(self, penalty: Any, source: str = "penalty") -> Penalty:
-        return self._in_design_units(lanes.single_lane(self.bind(penalty, source)))
+        return self._resolved(self._in_design_units(lanes.single_lane(self.bind(penalty, source))))
 
     def many_lanes(self, family: Family, lams: Array) -> Penalty:
-        bound = lanes.stack(lambda lam: self.bind(family(lam), "family(lam)"), lams)
-        return self._in_design_units(bound)
+        bound = lanes.stack(self._bound(family), lams)
+        return self._resolved(self._in_design_units(bound))
+
+    def _bound(self, family: Family) -> PenaltyAt:
+        return lambda lam: self.bind(family(lam), "family(lam)")
 
     def _in_design_units(self, penalty: Penalty) -> Penalty:
         problem = self.solver.problem
         return penalty.rescale(problem.design.scale) if problem.standardize else penalty
+
+    def _resolved(self, penalty: Penalty) -> Penalty:
+        penalty = with_weights(penalty, self._pilots.coefs(penalty, self.solve))
+        penalty.pieces  # noqa: B018 (refuses a sum that cannot be solved)
+        return penalty
+
+    def _in_lanes(self, family: Family) -> PenaltyAt:
+        """Like `one_lane` for any lambda, with pilots fitted once rather than inside searches."""
+
+        def unweighted(lam: Array) -> Penalty:
+            return self._in_design_units(lanes.single_lane(self._bound(family)(lam)))
+
+        coefs = self._pilots.coefs(unweighted(1.0), self.solve)
+        return lambda lam: with_weights(unweighted(lam), coefs)
 
     def solve(self, request: Request) -> Solution:
         """Solve over all features, differentiably."""
@@ -167,20 +188,43 @@ class Job:
         )
         return Solution(coef, intercept, *[intercept[..., 0, 0]] * 3)
 
-    def _null_fit(self, penalty_at: Callable[[Array], Penalty], folds: slice) -> NullFit:
+    def _in_folds(self, penalty_at: PenaltyAt, folds: slice) -> PenaltyAt:
+        xp, dtype = namespace(self.problem.y), self.problem.dtype
+        return lambda lam: as_floats(lanes.select(penalty_at(lam), folds), xp, dtype)
+
+    def _null_fit(self, penalty_at: PenaltyAt, folds: slice) -> NullFit:
         problem, start = self.problem.select(folds), self._null_start(folds)
-
-        def selected(lam: Array) -> Penalty:
-            return as_floats(
-                lanes.select(penalty_at(lam), folds), namespace(problem.y), problem.dtype
-            )
-
+        selected = self._in_folds(penalty_at, folds)
         null = NullFit(problem, selected, start.coef, start.intercept)
-        if lanes.holds_all_at_zero(penalty_at(1.0)):
+        if families.vanishes_for_large_lam(penalty_at):
             return null
-        huge = stop_gradient(1e4 * null.lam_max()[0] + 1e4 * problem.null_objective.max() ** 0.5)
+        top, finite = stop_gradient(null.lam_max())
+        if not is_traced(finite) and not finite:  # no lambda gives the null fit exactly
+            return null
+        xp = namespace(top)
+        huge = xp.where(
+            finite, 1e4 * (top + stop_gradient(problem.null_objective.max()) ** 0.5), top
+        )
         fit = self.solve_one(penalty_at(huge), start, folds)
-        return NullFit(problem, selected, fit.coef, fit.intercept)
+        held = (xp.where(finite, *pair) for pair in zip(fit[:2], start[:2], strict=True))
+        return NullFit(problem, selected, *held)
+
+    def _default_lams(self, family: Family, n_lams: int, min_ratio: Any) -> Array:
+        penalty_at, unit = self._in_lanes(family), self._bound(family)(1.0)
+        widening = families.widening_terms(self._bound(family))
+        if not widening:
+            depth = stop_gradient(unit.grid_depth())
+            return self._null_fit(penalty_at, LAST_FOLD).grid(n_lams, min_ratio, depth)
+        relaxed = families.relaxed(unit, widening)
+        weakest = stop_gradient(self._default_lams(relaxed, 2, None)[-1])
+        fit = self.solve(Request(self.one_lane(relaxed(weakest)), np.ones(1), folds=LAST_FOLD))
+        selected = self._in_folds(penalty_at, LAST_FOLD)
+        return families.bound_grid(selected, widening, fit.coef, n_lams, min_ratio)
+
+    def strongest_first(self, family: Family, lams: Array) -> tuple[Array, Array]:
+        """The order in which to solve `lams`, and the order that puts results back."""
+        ends = () if is_traced(lams) else (float(lams.min()), float(lams.max()))
+        return strongest_first(lams, bool(families.widening_terms(self._bound(family), *ends)))
 
     def lams(self, family: Family, lams: Any, n_lams: int, min_ratio: Any) -> Array:
         """The given lambdas, checked, or the default grid for the last fold."""
@@ -192,8 +236,7 @@ class Job:
             check_count(n_lams, "n_lams")
             if min_ratio is not None and not number(min_ratio, "min_ratio", high=1.0) > 0:
                 raise ValueError("min_ratio must be positive")
-            null = self._null_fit(lambda lam: self.one_lane(family(lam), "family(lam)"), LAST_FOLD)
-            return null.grid(int(n_lams), min_ratio)
+            return self._default_lams(family, int(n_lams), min_ratio)
         lams = to_numbers(lams, "lams")
         if lams.ndim > 1 or lams.size == 0:
             raise ValueError(
@@ -214,6 +257,8 @@ class Job:
         self.solver.progress = None
 
     def warn(self, status: Array, gap: Array, n_iter: Array, penalty: Penalty) -> None:
+        if not self._pilots.converged:
+            warn("The adaptive lasso's pilot fit did not converge.", ConvergenceWarning)
         warn_if_unconverged(status, gap, n_iter, self.solver.settings(penalty), self.data.loss)
 
     def as_path(self, solution: Solution, lams: Array) -> Path:
@@ -227,7 +272,7 @@ class Job:
         return Path(
             coef,
             intercept,
-            solution.status[0] == Status.CONVERGED,
+            (solution.status[0] == Status.CONVERGED) & self._pilots.converged,
             solution.gap[0],
             solution.n_iter[0],
             self.data.loss,
@@ -236,10 +281,3 @@ class Job:
             response.squeeze,
             lams,
         )
-
-
-def strongest_first(lams: Array) -> tuple[Array, Array]:
-    """The order in which to solve `lams`, and the order that puts results back."""
-    xp = namespace(lams)
-    order = xp.argsort(-lams, stable=True)
-    return order, xp.argsort(order)

@@ -1,13 +1,28 @@
 """The default grid of lambdas, for any family."""
 
+import functools
+import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
 
 from jaxreg.backend import Array, bisect, is_traced, lane_sum, namespace, ratio, stop_gradient
 from jaxreg.penalties import Penalty
-from jaxreg.problem import Problem
+from jaxreg.penalties.consensus import converge
+from jaxreg.problem import Problem, composite
 
-_LOG_RANGE = 60.0
+LOG_RANGE = 60.0
+_SWEEPS = 100  # for a sum without an exact prox; too few only make lam_max a little larger
+
+
+class _Probe(NamedTuple):
+    """Asks for the lambda above which the prox lets through at most `share` of a gradient step."""
+
+    step: Array
+    share: Array
+    halvings: int = 14
 
 
 class NullFit:
@@ -23,9 +38,14 @@ class NullFit:
         self._problem, self._penalty_at, self._coef = problem, penalty_at, coef
         self._xp = xp = namespace(coef, problem.y)
         self._unit = penalty_at(1.0)
-        self._free = self._unit.unpenalized()
-        self._pull = xp.where(self._free, 0, -problem.gradient(coef, intercept)[0])
-        self._curvature = stop_gradient(problem.curvature)
+        self._pull = xp.where(self._unit.unpenalized(), 0, -problem.gradient(coef, intercept)[0])
+        self._eps = xp.finfo(self._pull.dtype).eps
+        self._curvature = curvature = stop_gradient(problem.curvature)
+        self._step = xp.exp(-self._unit.block_mean(xp.log(curvature)))
+        n = (stop_gradient(problem.weights) > 0).sum()
+        self._wide = problem.design.n_features > n
+        # A guess at the Hessian's smallest nonzero eigenvalue.
+        self._flattest = xp.where(self._wide, curvature.sum() / n, curvature.min())
 
     def lam_max(self) -> tuple[Array, Array]:
         """The smallest lambda that gives the null fit, and whether a finite one does.
@@ -37,59 +57,95 @@ class NullFit:
         if self._unit.screens:
             pressure = self._pressure(1.0)
             guess = xp.where((pressure > 0) & (pressure < 1e18), pressure, 1)
-            guess = guess * (1 + 4 * xp.finfo(guess.dtype).eps)  # so that rounding leaves no trace
-            proportional = (
-                abs(self._pressure(stop_gradient(guess)) - 1) < 1e2 * xp.finfo(guess.dtype).eps
-            )
+            guess = guess * (1 + 4 * self._eps)  # so that rounding leaves no trace
+            proportional = abs(self._pressure(stop_gradient(guess)) - 1) < 1e2 * self._eps
             if not is_traced(proportional) and proportional:
                 return guess, proportional
-        step = 1 / lane_sum(self._curvature)
-        nearly = self._lam_where(step, 1e-3, steps=14)
-        noise = xp.where(self._coef.any(), xp.finfo(guess.dtype).eps ** 0.5, 0)
-        exactly = self._lam_where(1 / self._even(self._curvature), noise, steps=60)
-        finite = (exactly < 1e3 * nearly) & (exactly < xp.exp(_LOG_RANGE - 1))
-        found = xp.where(self._pull.any(), xp.where(finite, exactly, nearly), 1)
+        exactly, almost, nearly, _ = self._searched
+        # A penalty without a kink at zero needs a far larger lambda for each further digit.
+        finite = (exactly < 2 * almost) | (not self._unit.convex and not self._has_no_prox)
+        found = xp.where(finite, exactly * (1 + 64 * self._eps), nearly)
+        found = xp.where(found < np.exp(1 - LOG_RANGE), 1, found)  # nothing moves at any lambda
         return xp.where(proportional, guess, found), proportional | finite
 
-    def grid(self, n_lams: int, min_ratio: Any) -> Array:
+    def grid(self, n_lams: int, min_ratio: Any, depth: Array) -> Array:
         """Lambdas evenly spaced in the logarithm, from the null fit to a nearly unpenalized one."""
-        xp, problem = self._xp, self._problem
+        xp = self._xp
         top, finite = self.lam_max()
         if min_ratio is None:
-            n = (problem.weights > 0).sum()
-            wide = problem.design.n_features > n
-            min_ratio = xp.where(wide, 1e-2, 1e-4)
+            min_ratio = xp.where(self._wide, 1e-2, 1e-4) ** depth
             # A ridge term does not scale with y, so the grid must also reach where it is weak
             # beside the smaller eigenvalues of the Hessian.
-            smallest = xp.where(wide, self._curvature.sum() / n, self._curvature.min())
-            rates = [
-                t.stiffness(self._coef).max()
-                for t in self._penalty_at(top).terms
-                if t.kind == "ridge"
-            ]
-            if rates:
-                min_ratio = xp.minimum(min_ratio, ratio(1e-2 * smallest, sum(rates), otherwise=1.0))
+            rate = self._ridge_rate(top) - self._ridge_rate(top / 2)
+            min_ratio = xp.minimum(min_ratio, ratio(5e-3 * self._flattest, rate, otherwise=1.0))
             if is_traced(finite) or not finite:
-                weak = self._lam_where(1 / smallest, 1 - xp.where(wide, 1e-3, 1e-4), steps=14)
-                min_ratio = xp.where(finite, min_ratio, xp.clip(weak / top, 1e-20, 1e-4))
+                weak = xp.minimum(min_ratio, xp.clip(self._searched[-1] / top, 1e-20, 1e-4))
+                min_ratio = xp.where(finite, min_ratio, weak)
         return (top * min_ratio ** xp.linspace(0, 1, n_lams)).astype(self._pull.dtype)
 
     def _pressure(self, lam: Array) -> Array:
-        return self._penalty_at(lam).pressure(self._pull, 1 / self._even(self._curvature)).max()
+        return self._penalty_at(lam).pressure(self._pull, self._step).max()
 
-    def _even(self, curvature: Array) -> Array:
-        return self._xp.exp(self._unit.block_mean(self._xp.log(curvature)))
+    def _ridge_rate(self, lam: Array) -> Array:
+        terms = [term for term in self._penalty_at(lam).terms if term.kind == "ridge"]
+        return abs(sum(term.stiffness(self._coef).max() for term in terms))
 
-    def _lam_where(self, step: Array, share: Array, steps: int) -> Array:
-        """The lambda above which the prox lets through at most `share` of a gradient step."""
+    @property
+    def _has_no_prox(self) -> bool:
+        return any(term.kind == "smooth" for term in self._unit.terms)
+
+    @functools.cached_property
+    def _searched(self) -> Array:
+        """The lambdas that let through none, almost none, little and nearly all of a step."""
+        xp, step = self._xp, stop_gradient(self._step)
+        iterated = len(self._unit.pieces) > 1
+        noise = self._eps**0.6 if iterated else 0.0
+        probes = [
+            _Probe(step, noise, 20 if iterated else 60),
+            _Probe(step, max(1e-6, 10 * noise)),
+            _Probe(1 / lane_sum(self._curvature), 1e-3),
+            _Probe(1 / self._flattest, 1 - xp.where(self._wide, 1e-3, 1e-4)),
+        ]
+        if xp is np:
+            return [self._lam_where(*probe) for probe in probes]
+        steps = xp.stack([xp.broadcast_to(probe.step, step.shape) for probe in probes])
+        shares = xp.asarray([probe.share for probe in probes], step.dtype)
+        search = functools.partial(self._lam_where, halvings=probes[0].halvings)
+        return jax.vmap(search)(steps.astype(step.dtype), shares)  # one loop to compile
+
+    def _lam_where(self, step: Array, share: Array, halvings: int) -> Array:
         xp = self._xp
         coef, pull = stop_gradient((self._coef, self._pull))
 
-        def holds(log_lam: Array) -> Array:
-            point = coef + step * pull
-            for piece in stop_gradient(self._penalty_at(xp.exp(log_lam))).pieces:
-                point = piece.proximal_map(step)(point)
-            return abs(point - coef).sum() <= share * abs(step * pull).sum()
+        def moved(log_lam: Array) -> Array:
+            penalty = stop_gradient(self._penalty_at(xp.exp(log_lam)))
+            return _after_step(penalty, coef, step * pull, step)
 
-        limit = xp.asarray(_LOG_RANGE, pull.dtype)
-        return xp.exp(bisect(holds, -limit, limit, steps))
+        limit = xp.asarray(LOG_RANGE, pull.dtype)
+        ends = xp.stack([limit, -limit])
+        held, free = map(moved, ends) if xp is np else jax.lax.map(moved, ends)
+        allowed = share * abs(free - held).sum()
+        return xp.exp(
+            bisect(lambda x: abs(moved(x) - held).sum() <= allowed, -limit, limit, halvings)
+        )
+
+
+def _after_step(penalty: Penalty, coef: Array, move: Array, step: Array) -> Array:
+    """Where a proximal gradient step ends, as nearly as a grid needs to know."""
+    for term in penalty.terms:
+        if term.kind == "smooth":
+            move = namespace(move).asarray(_damped(term, coef, move, step))
+    terms = [term for term in penalty.terms if term.kind != "smooth"]
+    if not terms:
+        return coef + move
+    penalty = functools.reduce(operator.add, terms)
+    if len(penalty.pieces) == 1:
+        return penalty.proximal_map(step)(coef + move)
+    return converge(penalty, coef + move, step, _SWEEPS)[0].with_exact_zeros()
+
+
+@jax.jit
+def _damped(term: Penalty, coef: Array, move: Array, step: Array) -> Array:
+    """Stand in for a missing prox with the term's mean curvature along the move."""
+    bend = composite.smooth_gradient(term, coef + move) - composite.smooth_gradient(term, coef)
+    return move / (1 + ratio(abs(lane_sum(bend * move)), lane_sum(move * move / step)))

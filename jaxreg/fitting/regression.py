@@ -4,7 +4,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from jaxreg.fitting.job import Job, Options, checked, strongest_first
+from jaxreg.fitting.families import positions
+from jaxreg.fitting.job import Job, Options, checked
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.penalties import Family, Penalty
@@ -52,16 +53,18 @@ def path(
     Args:
         family: a function from lambda to a penalty, such as ``jaxreg.lasso``.
         lams: lambdas in any order; results keep that order. By default, `n_lams` values fall
-            geometrically from the smallest lambda that gives the null fit.
-        min_ratio: the default grid's last lambda over its first. By default 1e-2 with more
-            features than rows and 1e-4 otherwise, or less if a ridge term is still strong there.
+            geometrically from the smallest lambda that gives the null fit. If lambda is the bound
+            of a constraint, they rise evenly to the bound that a nearly unpenalized fit needs.
+        min_ratio: the default grid's smallest lambda over its largest. By default 1e-2 with
+            more features than rows and 1e-4 otherwise, or less for a penalty that is still strong
+            there; 1e-2 for bounds.
     """
     with computation() as mode:
         job = Job(mode, checked(mode, X, y, options), options)
         lams = job.lams(family, lams, n_lams, min_ratio)
-        order, back = strongest_first(lams)
+        order, back = job.strongest_first(family, lams)
         penalty = job.many_lanes(family, lams[order])
         with job.progress(len(lams)):
-            solution = job.solve(Request(penalty, lams[order], polish=mode.transformed))
+            solution = job.solve(Request(penalty, positions(lams[order]), polish=mode.transformed))
         job.warn(solution.status, solution.gap, solution.n_iter, penalty)
         return mode.deliver(job.as_path(solution.select(lams=back), lams), job.data.dtype)

@@ -97,6 +97,14 @@ class Penalty:
         """The penalty's rough curvature near `coef`. It tunes steps and never changes answers."""
         return 0.0
 
+    def grid_depth(self) -> Array:
+        """The power of the usual `min_ratio` that the default grid should reach."""
+        return 1.0
+
+    def smooth_curvature(self) -> Array:
+        """A guess at the Hessian's diagonal for a `smooth` term. It only tunes steps."""
+        return 0.0
+
     def ridge_rates(self) -> Array | None:
         """The array m if this is ``sum(m * coef**2) / 2``, else None. Needs concrete numbers."""
         return None

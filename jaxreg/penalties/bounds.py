@@ -42,6 +42,9 @@ class Box(Penalty):
         pressure = (size > 0) * (1e20 + xp.minimum(size, 1e9) * huge)
         return xp.where(self.excludes_zero(), xp.inf, pressure)
 
+    def holds(self, coef: Array) -> Array:
+        return self.value(coef) == 0
+
     def admitted(self, pull: Array) -> Array:
         """The part of `pull` that does not push a zero coefficient against its bound."""
         return pull * (((pull > 0) & (self.upper > 0)) | ((pull < 0) & (self.lower < 0)))

@@ -14,7 +14,7 @@ from jaxreg.penalties.partition import Partition, is_nested
 
 # The order in which proxes are applied. Ridge terms are folded into the step instead. A "signs"
 # term is a box that fixes only signs; an "even" one grows with each coefficient's size.
-ORDER = ("ridge", "tv", "signs", "l1", "even", "group", "slope", "box", "other")
+ORDER = ("ridge", "tv", "signs", "l1", "even", "group", "slope", "box", "other", "smooth")
 
 
 def exact_chain(terms: Sequence[Penalty]) -> tuple[Penalty, ...] | None:
@@ -32,7 +32,7 @@ def _precedes(first: Any, second: Any) -> bool:
         case "tv":
             return then in ("tv", "slope") or (second.convex and _treats_features_alike(second))
         case "signs" | "l1":
-            return then != "other"
+            return then not in ("other", "smooth")
         case "even" | "box":
             return then == "box" and first.convex
         case "group":

@@ -128,4 +128,5 @@ def _checked_cg(system: Callable[[Array], Array], right: Array) -> Array:
     right = ratio(right, size)
     solved = jax.scipy.sparse.linalg.cg(system, right, tol=8 * eps, maxiter=_MAX_SWEEPS // 10)[0]
     error = lane_max(abs(system(solved) - right).max(axis=0))
-    return jnp.where(error <= eps**0.5, solved * size, jnp.nan)
+    allowed = eps**0.5 + 1e2 * eps * lane_max(abs(solved).max(axis=0))
+    return jnp.where(error <= allowed, solved * size, jnp.nan)

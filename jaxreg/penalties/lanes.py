@@ -22,10 +22,14 @@ def stack(family: Callable[[Any], Penalty], lams: Array) -> Penalty:
         return _stack_traced(family, lams)
     flat = [jax.tree.flatten(family(lam)) for lam in lams.tolist()]
     structure: Any = flat[0][1]
-    if any(other != structure for _, other in flat):
-        raise ValueError("family must return the same kind of penalty for every lam")
+    check_same_kind([other for _, other in flat])
     versions = zip(*(leaves for leaves, _ in flat), strict=True)
     return jax.tree.unflatten(structure, [_padded(_stacked(leaf)) for leaf in versions])
+
+
+def check_same_kind(structures: list[Any]) -> None:
+    if any(other != structures[0] for other in structures):
+        raise ValueError("family must return the same kind of penalty for every lam")
 
 
 def _stacked(versions: tuple[Array, ...]) -> np.ndarray:

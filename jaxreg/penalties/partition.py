@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, is_traced, namespace
+from jaxreg.penalties.recent import remember_recent
 
 
 class Partition:
@@ -51,18 +52,15 @@ def is_nested(inner: Partition, outer: Partition) -> bool:
     return np.array_equal(home[inner.labels], outer.labels)
 
 
-# A family passes the same labels for every lambda, and comparing them beats sorting them.
-_recent: list[tuple[Any, Partition]] = []
-
-
 def from_labels(groups: Any) -> Partition:
     """Check one label per column. Groups are ordered by their sorted labels."""
     if is_traced(groups):
         raise TypeError("groups must be concrete labels, not traced ones: close over them")
-    given = list(groups) if isinstance(groups, list | tuple) else np.asarray(groups)
-    for seen, partition in _recent[:]:
-        if _same(seen, given):
-            return partition
+    return _sorted_labels(list(groups) if isinstance(groups, list | tuple) else np.asarray(groups))
+
+
+@remember_recent
+def _sorted_labels(given: Any) -> Partition:
     try:
         labels = np.asarray(given)
         names, index = np.unique(labels, return_inverse=True)
@@ -74,18 +72,7 @@ def from_labels(groups: Any) -> Partition:
         raise ValueError(f"groups must have one label per column, but has shape {labels.shape}")
     if (missing := labels != labels).any():
         raise ValueError(f"groups has a missing label at column {missing.argmax()}")
-    partition = Partition(index, names.tolist())
-    _recent[:] = [(given.copy(), partition), *_recent[:3]]
-    return partition
-
-
-def _same(seen: Any, given: Any) -> bool:
-    if type(seen) is not type(given):
-        return False
-    try:
-        return seen == given if isinstance(seen, list) else np.array_equal(seen, given)
-    except (TypeError, ValueError):  # labels that cannot be compared are refused later
-        return False
+    return Partition(index, names.tolist())
 
 
 @functools.lru_cache(maxsize=8)

@@ -116,6 +116,10 @@ class Sum(Penalty):
     def stiffness(self, coef: Array) -> Array:
         return sum(term.stiffness(coef) for term in self.terms)
 
+    def grid_depth(self) -> Array:
+        depths = [term.grid_depth() for term in self.terms]
+        return functools.reduce(namespace(*depths).maximum, depths)
+
     def ridge_rates(self) -> Array | None:
         rates = [term.ridge_rates() for term in self.terms]
         return None if any(rate is None for rate in rates) else sum(rates)  # type: ignore[arg-type]

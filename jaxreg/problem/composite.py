@@ -51,7 +51,8 @@ def proximal(penalty: Penalty, x: Array, step: Array) -> Array:
 
 def metric(problem: Problem, penalty: Penalty) -> Array:
     """The Hessian's diagonal at the null fit, evened out where the prox needs one step size."""
-    even = jnp.exp(rough_part(penalty).block_mean(jnp.log(problem.curvature)))
+    diagonal = problem.curvature + sum(term.smooth_curvature() for term in penalty.terms)
+    even = jnp.exp(rough_part(penalty).block_mean(jnp.log(diagonal)))
     return join(
         even, problem.null_curvature if problem.intercept_moves else jnp.ones((), even.dtype)
     )

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, is_traced, namespace
-from jaxreg.fitting.job import LAST_FOLD, Options, strongest_first
+from jaxreg.fitting.families import positions
+from jaxreg.fitting.job import LAST_FOLD, Options
 from jaxreg.fitting.notices import warn
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
@@ -84,11 +85,13 @@ def cross_validate(
         families = [functools.partial(family, **point) if point else family for point in points]
         xp = namespace(job.problem.y)
         grids = [job.lams(each, lams, n_lams, min_ratio) for each in families]
-        order, back = strongest_first(grids[0])
+        order, back = job.strongest_first(families[0], grids[0])
         grids = [each[order] for each in grids]
         penalties = list(map(job.many_lanes, families, grids))
         with job.progress(len(points) * len(order)):
-            curves = [_curve(job, Request(*pair)) for pair in zip(penalties, grids, strict=True)]
+            curves = [
+                _curve(job, request) for request in map(Request, penalties, map(positions, grids))
+            ]
         scores, status, gap, n_iter = (
             xp.stack(field, axis=1) for field in list(zip(*curves, strict=True))[:4]
         )
@@ -127,12 +130,7 @@ def cross_validate(
             job.score.greater_is_better,
         )
         if not is_traced(result.at_edge) and result.at_edge:
-            end = "largest" if lowest == 0 else "smallest"
-            advice = "pass lams that go further" + (", or a smaller min_ratio" * (lams is None))
-            warn(
-                f"The best lambda is the {end}, at the edge of the grid; to look beyond, {advice}.",
-                GridEdgeWarning,
-            )
+            _warn_of_edge(result.lam_min == path.lams.max(), default_grid=lams is None)
         return mode.deliver(result, job.data.dtype)
 
 
@@ -242,4 +240,16 @@ def _pick(options: list[Any], index: Array) -> Any:
 def _at_edge(lams: Array, lowest: Array, best: Fit) -> Array:
     """Nothing lies beyond lambda 0, or beyond a null fit."""
     weakest = (lowest == len(lams) - 1) & (lams[-1] > 0)
-    return (lams[0] != lams[-1]) & (weakest | (lowest == 0)) & (best.coef != 0).any()
+    strongest = (lowest == 0) & (lams[0] > 0)  # a family of bounds starts at its smallest
+    return (lams[0] != lams[-1]) & (weakest | strongest) & (best.coef != 0).any()
+
+
+def _warn_of_edge(largest: bool, default_grid: bool) -> None:
+    end = "largest" if largest else "smallest"
+    advice = "pass lams that go further" + ", or a smaller min_ratio" * (
+        default_grid and not largest
+    )
+    warn(
+        f"The best lambda is the {end}, at the edge of the grid; to look beyond, {advice}.",
+        GridEdgeWarning,
+    )

@@ -1,0 +1,69 @@
+"""The adaptive lasso, ``lam * sum_j |b_j| / |pilot_j|^gamma``, where the pilot is a first fit."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+from jaxreg.backend import Array, namespace, pytree
+from jaxreg.penalties.base import Penalty, ProximalMap
+from jaxreg.penalties.l1 import L1
+from jaxreg.penalties.parameters import number
+
+
+@pytree
+class Adaptive(Penalty):
+    """A lasso that waits for its weights. A fit replaces it, fold by fold, before solving."""
+
+    strength: Array
+    gamma: Array
+    pilot: Penalty | None
+
+    @property
+    def coupling(self) -> Literal["entry"]:
+        return "entry"
+
+    def value(self, coef: Array) -> Array:
+        raise _needs_data()
+
+    def proximal_map(self, step: Array) -> ProximalMap:
+        raise _needs_data()
+
+    def grid_depth(self) -> Array:
+        return 1 + self.gamma / 2  # weak features have large weights, and enter late
+
+    def bind(self, n_features: int, names: Sequence[str] | None) -> Self:
+        if self.pilot is None:
+            return self
+        return self.replace(pilot=self.pilot.bind(n_features, names))
+
+    def rescale(self, scale: Array) -> Self:
+        return self if self.pilot is None else self.replace(pilot=self.pilot.rescale(scale))
+
+    def given(self, pilot_coef: Array) -> Penalty:
+        """The weighted lasso. A feature that the pilot drops is excluded, unless gamma is 0."""
+        xp = namespace(pilot_coef, self.gamma)
+        dropped = pilot_coef == 0
+        weights = xp.where(dropped, 1, abs(pilot_coef)) ** -self.gamma
+        return L1(self.strength, xp.where(dropped & (self.gamma > 0), xp.inf, weights))
+
+
+def _needs_data() -> TypeError:
+    return TypeError(
+        "adaptive_lasso takes its weights from a fit to X and y, so it has no value or prox "
+        "by itself; use lasso(lam, weights) with weights of your own"
+    )
+
+
+def adaptive_lasso(lam: Any, gamma: Any = 1.0, pilot: Penalty | None = None) -> Penalty:
+    """The lasso with weights ``1 / abs(pilot_coef)**gamma`` from a first fit to the same rows.
+
+    In cross-validation the first fit is repeated inside each fold, so held-out rows never shape
+    the weights.
+
+    Args:
+        pilot: the penalty of the first fit; ``ridge(0.0)`` makes it unpenalized. The default is a
+            ridge of relative strength features / rows on each column's own scale: close to least
+            squares for tall data, and defined for wide data too.
+    """
+    if pilot is not None and not isinstance(pilot, Penalty):
+        raise TypeError(f"pilot must be a penalty such as jaxreg.ridge(0.1), not {pilot!r}")
+    return Adaptive(number(lam, "lam"), number(gamma, "gamma"), pilot)

@@ -1,0 +1,155 @@
+"""A user's own penalty, ``lam * value(b)``, from JAX functions."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.backend import Array, is_traced, pytree, static
+from jaxreg.penalties.base import Family, Penalty, ProximalMap
+from jaxreg.penalties.parameters import number
+
+
+class _Definition(NamedTuple):
+    value: Callable[..., Array]
+    prox: Any
+    convex: bool
+    separable: bool
+
+
+@pytree
+class Custom(Penalty):
+    strength: Array
+    parameters: tuple[Array, ...]  # flattened, so that lanes can be stacked in front
+    layout: tuple[Any, ...] = static()  # their tree structure and shapes
+    definition: _Definition = static()
+
+    @property
+    def coupling(self) -> Literal["entry", "all"]:
+        return "entry" if self.definition.separable else "all"
+
+    @property
+    def convex(self) -> bool:
+        return self.definition.convex
+
+    @property
+    def screens(self) -> bool:
+        return False
+
+    @property
+    def portable(self) -> bool:
+        return False
+
+    def value(self, coef: Array) -> Array:
+        return self.strength * _value(self, coef)[..., None, None]
+
+    def proximal_map(self, step: Array) -> ProximalMap:
+        return lambda v: _prox(self, v, step * self.strength)
+
+    def unpenalized(self) -> Array:
+        return self.strength == 0
+
+    def in_each_lane(self, function: Callable[..., Array], result: str, *arrays: Array) -> Array:
+        """Call `function` on arrays shaped as the user's coefficients, and on the parameters."""
+        structure, shapes = self.layout
+
+        def one_lane(*inputs: Array) -> Array:
+            coefs = [x[0] if len(x) == 1 else x.T for x in inputs[: len(arrays)]]
+            leaves = map(jnp.reshape, inputs[len(arrays) :], shapes)
+            return function(*coefs, **jax.tree.unflatten(structure, leaves))
+
+        axes = ["(k,p)"] * len(arrays) + [f"(one,n{i})" for i in range(len(shapes))]
+        mapped = jnp.vectorize(one_lane, signature=f"{','.join(axes)}->{result}")
+        return mapped(*arrays, *map(jnp.atleast_2d, self.parameters))
+
+    def __repr__(self) -> str:
+        name = getattr(self.definition.value, "__name__", "value")
+        known = isinstance(self.strength, float)
+        return f"Custom({name}, strength={f'{self.strength:.6g}' if known else '<array>'})"
+
+
+@pytree
+class Smooth(Custom):
+    kind = "smooth"
+
+    @property
+    def smooth(self) -> bool:
+        return True
+
+    def proximal_map(self, step: Array) -> ProximalMap:
+        raise ValueError(f"{self} was given no prox. It can still be fitted, through its gradient.")
+
+    __repr__ = Custom.__repr__
+
+
+@jax.jit
+def _value(penalty: Custom, coef: Array) -> Array:
+    def checked(coef: Array, /, **parameters: Any) -> Array:
+        value = jnp.asarray(penalty.definition.value(coef, **parameters), coef.dtype)
+        if value.shape:
+            raise ValueError(f"value must return one number, but returned shape {value.shape}")
+        return value
+
+    return penalty.in_each_lane(checked, "()", coef)
+
+
+@jax.jit
+def _prox(penalty: Custom, v: Array, step: Array) -> Array:
+    def checked(v: Array, step: Array, /, **parameters: Any) -> Array:
+        step = step if penalty.definition.separable else step.ravel()[0]
+        result = jnp.asarray(penalty.definition.prox(v, step, **parameters), v.dtype)
+        if result.shape != v.shape:
+            raise ValueError(f"prox must return shape {v.shape}, but returned {result.shape}")
+        return result.reshape(len(v), -1).T
+
+    return penalty.in_each_lane(checked, "(k,p)", *jnp.broadcast_arrays(v, step))
+
+
+def _construct(definition: _Definition, lam: Any = 1.0, **parameters: Any) -> Penalty:
+    arrays = {}
+    for name, given in parameters.items():
+        try:
+            arrays[name] = jax.tree.map(_as_array, given, is_leaf=lambda x: isinstance(x, list))
+        except (TypeError, ValueError):
+            raise TypeError(f"{name} must be numbers, not {given!r}") from None
+    leaves, structure = jax.tree.flatten(arrays)
+    layout = (structure, tuple(leaf.shape for leaf in leaves))
+    cls = Smooth if definition.prox is None else Custom
+    return cls(number(lam, "lam"), tuple(leaf.ravel() for leaf in leaves), layout, definition)
+
+
+def _as_array(given: Any) -> Array:
+    traced = any(map(is_traced, jax.tree.leaves(given)))
+    return jnp.asarray(given) * 1.0 if traced else np.array(given, float)
+
+
+def custom_penalty(
+    value: Callable[..., Array],
+    prox: Callable[..., Array] | None = None,
+    *,
+    convex: bool = True,
+    separable: bool = False,
+) -> Family:
+    """Make the family ``family(lam, **parameters)``, whose value is ``lam * value(coef)``.
+
+    Both functions are written with JAX, and see coefficients of shape (features,), or
+    (features, k) for several outputs. Numbers passed as `parameters` reach them as keywords, and
+    can be traced, differentiated and changed without recompiling.
+
+    Args:
+        value: ``value(coef, **parameters)``, one number.
+        prox: ``prox(v, step, **parameters)``, the minimizer of
+            ``step * value(b) + ||b - v||**2 / 2``; `step` includes `lam`. Leave it out if `value`
+            is differentiable everywhere.
+        convex: pass False if it is not. Fits are then local solutions.
+        separable: promises that `prox` works entry by entry, with `step` shaped like `v`. Each
+            column then gets its own step, which is much faster when their scales differ.
+    """
+    if not callable(value):
+        raise TypeError(f"value must be a function of the coefficients, not {value!r}")
+    if prox is not None and not callable(prox):
+        raise TypeError(f"prox must be a function of a point and a step, not {prox!r}")
+    return functools.partial(_construct, _Definition(value, prox, bool(convex), bool(separable)))

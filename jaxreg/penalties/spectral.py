@@ -1,0 +1,88 @@
+"""The nuclear norm: ``lam`` times the sum of the coefficient matrix's singular values."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.backend import Array, matmul, namespace, pytree, ratio
+from jaxreg.penalties.base import Norm, Penalty, ProximalMap, pressure_against
+from jaxreg.penalties.parameters import number
+
+
+@pytree
+class Nuclear(Norm):
+    strength: Array
+
+    def value(self, coef: Array) -> Array:
+        return self.strength * _singular_values(coef).sum(axis=-1, keepdims=True)
+
+    def proximal_map(self, step: Array) -> ProximalMap:
+        threshold = step * self.strength
+        if np.ndim(threshold):
+            threshold = threshold[..., :1]
+
+        def proximal(v: Array) -> Array:
+            v = v + 0 * threshold
+            shrink = _shrink if namespace(v) is np else _shrink_differentiably
+            tall = v.shape[-2] > v.shape[-1]
+            return shrink(v.mT, threshold).mT if tall else shrink(v, threshold)
+
+        return proximal
+
+    def pressure(self, pull: Array, step: Array) -> Array:
+        pressure = pressure_against(_singular_values(pull)[..., :1], self.strength)
+        return pressure + 0 * pull
+
+    def unpenalized(self) -> Array:
+        return self.strength == 0
+
+
+def _decomposable(matrix: Array) -> Array:
+    """NumPy raises on NaN, which should instead reach the result by other ways."""
+    return np.nan_to_num(matrix, posinf=0, neginf=0) if namespace(matrix) is np else matrix
+
+
+def _singular_values(matrix: Array) -> Array:
+    values = namespace(matrix).linalg.svd(_decomposable(matrix), compute_uv=False)
+    return values[..., None, :] + 0 * matrix[..., :1, :1]
+
+
+def _spectrum(v: Array, threshold: Array) -> tuple[Array, Array, Array, Array]:
+    """Left singular vectors, and rows of singular values, survivors and the shares they keep."""
+    vectors, values, _ = namespace(v).linalg.svd(_decomposable(v), full_matrices=False)
+    values = values[..., None, :]
+    alive = values >= threshold
+    return vectors, values, alive, alive * (1 - ratio(threshold, values))
+
+
+def _shrink(v: Array, threshold: Array) -> Array:
+    vectors, _, _, shares = _spectrum(v, threshold)
+    return matmul(vectors * shares, matmul(vectors.mT, v))
+
+
+_shrink_differentiably = jax.custom_jvp(_shrink)
+
+
+@_shrink_differentiably.defjvp
+def _shrink_tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """Use divided differences of the shares, which stay finite where singular values repeat."""
+    (v, threshold), (d_v, d_threshold) = primals, tangents
+    vectors, values, alive, shares = _spectrum(v, threshold)
+    total = values + values.mT
+    divided = jnp.where(
+        alive & alive.mT,
+        ratio(threshold, values * values.mT * total),
+        ratio(shares - shares.mT, (values - values.mT) * total * (alive != alive.mT)),
+    )
+    rotated, d_rotated = matmul(vectors.mT, v), matmul(vectors.mT, d_v)
+    cross = matmul(d_rotated, rotated.mT)
+    change = matmul(divided * (cross + cross.mT), rotated) + shares.mT * d_rotated
+    change -= d_threshold * ratio(alive.astype(v.dtype), values).mT * rotated
+    return _shrink_differentiably(v, threshold), matmul(vectors, change)
+
+
+def nuclear(lam: Any) -> Penalty:
+    """``lam`` times the sum of singular values, which lowers the rank of a coefficient matrix."""
+    return Nuclear(number(lam, "lam"))
