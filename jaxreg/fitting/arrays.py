@@ -60,21 +60,26 @@ def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
 def _from_frame(data: Any, name: str) -> np.ndarray:
     wrapped = nw.from_native(data, eager_only=True, allow_series=True)
     if isinstance(wrapped, nw.Series):
+        if wrapped.dtype.is_numeric() and (array := wrapped.to_numpy()).dtype.kind in "iuf":
+            return array
         return _from_frame(wrapped.alias(name).to_frame(), name)[:, 0]
     schema = wrapped.schema
     kinds = set(schema.values())
-    for kind in kinds:
-        if not (kind.is_numeric() or kind in (nw.Boolean, nw.Object)):
-            _refuse_column(name, [column for column in schema if schema[column] == kind], kind)
-    if kinds <= {nw.Float32, nw.Float64} and (array := wrapped.to_numpy()).dtype.kind == "f":
-        return array
+    if not all(map(_may_be_numeric, kinds)):
+        _refuse_columns(name, [column for column in schema if not _may_be_numeric(schema[column])])
+    if not kinds & {nw.Object, nw.Decimal}:
+        array = wrapped.to_numpy()
+        if array.dtype in (np.float64, np.int64) or (
+            array.dtype == np.float32 and kinds == {nw.Float32}
+        ):
+            return array
     columns = []
     for column in wrapped.iter_columns():
         try:
             missing = column.is_null().to_numpy()
             columns.append(_from_column(column.to_numpy(), missing, name))
         except TypeError:
-            _refuse_column(name, [column.name], column.dtype)
+            _refuse_columns(name, [column.name])
     return np.array(columns).reshape(len(columns), len(wrapped)).T
 
 
@@ -82,9 +87,13 @@ def _from_column(values: np.ndarray, missing: np.ndarray, name: str) -> np.ndarr
     return to_numbers(np.where(missing, np.nan, values), name).astype(float)
 
 
-def _refuse_column(name: str, columns: list[Any], kind: Any) -> None:
+def _may_be_numeric(kind: Any) -> bool:
+    return kind.is_numeric() or kind in (nw.Boolean, nw.Object)
+
+
+def _refuse_columns(name: str, columns: list[Any]) -> None:
     raise TypeError(
-        f"{name} has columns that are not numeric: {columns} ({kind}). Encode them first, with "
+        f"{name} has columns that are not numeric: {columns}. Encode them first, with "
         f"pandas.get_dummies({name}, columns={columns}, drop_first=True) "
         f"or, in polars, {name}.to_dummies({columns}, drop_first=True)."
     )

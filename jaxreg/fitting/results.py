@@ -5,16 +5,19 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import narwhals.stable.v2 as nw
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, is_traced, namespace, pytree, static
+from jaxreg.backend import Array, as_floats, is_traced, namespace, pytree, ratio, static
 from jaxreg.fitting.inputs import check_new_data
 from jaxreg.fitting.precision import computation
+from jaxreg.fitting.squared_errors import squared_errors
+from jaxreg.fitting.summaries import MAX_ROWS, Summarized, Summary
 from jaxreg.losses import Loss
 
 
 @pytree
-class _Model:
+class _Model(Summarized):
     coef: Array
     intercept: Array
     converged: Array
@@ -40,6 +43,29 @@ class _Model:
         eta = self.linear_predictor(X, offset)
         index = (eta > 0) * 1 if self.single_output else eta.argmax(axis=-1)
         return (jnp if is_traced(index) else np).asarray(self.classes)[index]
+
+    def mse(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Array:
+        """The mean squared error of `predict` on these rows, averaged over responses."""
+        return self._errors(X, y, sample_weight, offset)[0].mean(axis=-1)
+
+    def r2(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Array:
+        """The share of the variance of `y` that `predict` explains; NaN for a constant `y`."""
+        error, variance = self._errors(X, y, sample_weight, offset)
+        return (1 - ratio(error, variance, np.nan)).mean(axis=-1)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """`feature_names`, or x0, x1, ... if X had none."""
+        n_features = self.coef.shape[-1 if self.single_output else -2]
+        return self.feature_names or tuple(f"x{j}" for j in range(n_features))
+
+    def _errors(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Array, Array]:
+        if self.classes is not None or not self.loss.has_intercept:
+            raise ValueError(f"mse and r2 need a numeric response, but the loss is {self.loss}")
+        predicted = self.predict(X, offset)
+        return squared_errors(
+            predicted[..., None] if self.single_output else predicted, y, sample_weight
+        )
 
     def _predict(self, X: Any, offset: Any, link: Any) -> Array:
         with computation() as mode:
@@ -72,24 +98,47 @@ class Fit(_Model):
         classes: a classifier's labels, in the order of its probabilities.
     """
 
-    def __repr__(self) -> str:
+    @property
+    def selected(self) -> tuple[str, ...]:
+        """The names of the features with a nonzero coefficient."""
+        names = self.names
+        return tuple(names[j] for j in self._support())
+
+    @property
+    def named_coef(self) -> dict[str, Any]:
+        """Each feature's coefficient, or its list of k coefficients, by name."""
+        return dict(zip(self.names, np.asarray(self.coef).tolist(), strict=True))
+
+    def to_frame(self, library: str = "pandas") -> Any:
+        """A "pandas" or "polars" table with one row for the intercept and one for each feature."""
+        values = np.vstack([np.reshape(self.intercept, (1, -1)), self._coef_matrix()])
+        columns = dict(zip(self._output_names(), values.T, strict=True))
+        return _frame({"feature": ["(intercept)", *self.names], **columns}, library)
+
+    def _coef_matrix(self) -> np.ndarray:
+        return np.asarray(self.coef).reshape(len(self.coef), -1)
+
+    def _support(self) -> np.ndarray:
+        return np.flatnonzero(self._coef_matrix().any(axis=1))
+
+    def _output_names(self) -> list[str]:
+        if self.single_output:
+            return ["coef"]
+        return [f"coef_{label}" for label in self.classes or range(self.coef.shape[1])]
+
+    def _summary(self) -> Summary:
         if is_traced(self.coef) or np.ndim(self.converged):
-            return f"Fit({self.loss} loss, coef of shape {np.shape(self.coef)})"
-        coef = np.asarray(self.coef)
-        selected = np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1))
+            return Summary(f"Fit({self.loss} loss, coef of shape {np.shape(self.coef)})")
+        coef, support, names = self._coef_matrix(), self._support(), self.names
         state = "converged" if self.converged else "NOT converged"
-        size = f"{len(selected)} of {len(coef)} features"
-        lines = [f"Fit({self.loss} loss, {size}, {state}, gap {self.gap:.1e})"]
-        rows = [("intercept", self.intercept)]
-        rows += [
-            (self.feature_names[j] if self.feature_names else f"x{j}", coef[j])
-            for j in selected[:20]
-        ]
-        lines += [
-            f"  {name:<16}" + "".join(f"{v:>12.5g}" for v in np.ravel(value))
-            for name, value in rows
-        ]
-        return "\n".join(lines + [f"  and {len(selected) - 20} more"] * (len(selected) > 20))
+        gap = "" if np.isnan(self.gap) else f", gap {self.gap:.1e}"
+        rows = [["(intercept)", *np.ravel(self.intercept).tolist()]] * self.loss.has_intercept
+        return Summary(
+            f"Fit({self.loss} loss, {len(support)} of {len(coef)} features, {state}{gap})",
+            self._output_names(),
+            rows + [[names[j], *coef[j].tolist()] for j in support[:MAX_ROWS]],
+            f"and {len(support) - MAX_ROWS} more" * (len(support) > MAX_ROWS),
+        )
 
 
 @pytree
@@ -114,11 +163,40 @@ class Path(_Model):
     def __iter__(self) -> Iterator[Fit]:
         return (self[i] for i in range(len(self)))
 
-    def __repr__(self) -> str:
+    @property
+    def n_selected(self) -> Array:
+        """The number of features with a nonzero coefficient, at each lambda."""
+        nonzero = self.coef != 0
+        return (nonzero if self.single_output else nonzero.any(axis=-1)).sum(axis=-1)
+
+    def to_frame(self, library: str = "pandas") -> Any:
+        """A "pandas" or "polars" table of coefficients, with one row for each lambda.
+
+        With k responses or classes each lambda has k rows, told apart by the column "(output)".
+        """
+        coef = np.asarray(self.coef).reshape(len(self), len(self.names), -1)
+        k = coef.shape[-1]
+        columns = {"(lam)": np.repeat(np.asarray(self.lams), k)}
+        if not self.single_output:
+            columns["(output)"] = np.tile(self.classes or range(k), len(self))
+        columns["(intercept)"] = np.asarray(self.intercept).ravel()
+        columns |= {name: coef[:, j].ravel() for j, name in enumerate(self.names)}
+        return _frame(columns, library)
+
+    def _summary(self) -> Summary:
         if is_traced(self.coef) or np.ndim(self.lams) != 1:
-            return f"Path({self.loss} loss, coef of shape {np.shape(self.coef)})"
-        lams, converged = np.asarray(self.lams), np.asarray(self.converged)
-        return (
-            f"Path({self.loss} loss, {len(self)} lambdas from {lams[0]:.4g} to {lams[-1]:.4g}, "
-            f"{np.shape(self.coef)[1]} features, {converged.sum()} converged)"
+            return Summary(f"Path({self.loss} loss, coef of shape {np.shape(self.coef)})")
+        lams, sizes, gaps = (np.asarray(a).tolist() for a in (self.lams, self.n_selected, self.gap))
+        shown = np.linspace(0, len(self) - 1, min(len(self), 6)).round().astype(int)
+        return Summary(
+            f"Path({self.loss} loss, {len(self)} lambdas, {len(self.names)} features, "
+            f"{np.sum(self.converged)} converged)",
+            ("lam", "selected", "gap"),
+            [(f"[{i}]", lams[i], sizes[i], f"{gaps[i]:.1e}") for i in shown],
         )
+
+
+def _frame(columns: dict[str, Any], library: Any) -> Any:
+    if library not in ("pandas", "polars"):
+        raise ValueError(f"library must be 'pandas' or 'polars', not {library!r}")
+    return nw.from_dict(columns, backend=library).to_native()

@@ -6,10 +6,11 @@ import numpy as np
 
 from jaxreg.backend import Array, is_traced, pytree, static
 from jaxreg.fitting.results import Fit, Path
+from jaxreg.fitting.summaries import Summarized, Summary
 
 
 @pytree
-class CrossValidation:
+class CrossValidation(Summarized):
     """Held-out scores over a grid, and the models that they choose.
 
     Attributes:
@@ -52,12 +53,16 @@ class CrossValidation:
         """The predictions of `best`."""
         return self.best.predict(X, offset)
 
-    def __repr__(self) -> str:
+    def _summary(self) -> Summary:
         if is_traced(self.mean) or np.ndim(self.lam_min):
-            return f"CrossValidation({self.score_name}, scores of shape {np.shape(self.scores)})"
-        best = (np.nanmax if self.greater_is_better else np.nanmin)(np.asarray(self.mean))
+            shape = np.shape(self.scores)
+            return Summary(f"CrossValidation({self.score_name}, scores of shape {shape})")
+        best = (np.fmax if self.greater_is_better else np.fmin).reduce(np.ravel(self.mean))
         chosen = "".join(f", {name}={value}" for name, value in self.best_params.items())
-        return (
-            f"CrossValidation({len(self.scores)} folds, best {self.score_name} {best:.5g} at "
-            f"lam_min={self.lam_min:.4g}{chosen}; lam_1se={self.lam_1se:.4g})\n{self.best}"
+        doubts = ", NOT converged" * (not self.converged) + ", at the edge" * bool(self.at_edge)
+        model = self.best._summary()
+        return model._replace(
+            title=f"CrossValidation({len(self.scores)} folds, best {self.score_name} {best:.5g} at "
+            f"lam_min={self.lam_min:.4g}{chosen}{doubts}; lam_1se={self.lam_1se:.4g})\n"
+            f"best: {model.title}"
         )

@@ -1,0 +1,22 @@
+"""The two numbers behind the mean squared error and R^2."""
+
+from typing import Any
+
+from jaxreg.backend import Array, namespace
+from jaxreg.fitting.arrays import to_numbers
+from jaxreg.fitting.inputs import _check_weights, _one_per_row, _usable
+
+
+def squared_errors(predicted: Array, y: Any, sample_weight: Any) -> tuple[Array, Array]:
+    """For each response, the mean squared error of (..., rows, responses) and the variance."""
+    n, k = predicted.shape[-2:]
+    weights = _check_weights(sample_weight, n)
+    y = _usable(_one_per_row(to_numbers(y, "y"), "y", n) * 1.0, "y", weights).reshape(n, -1)
+    if y.shape[1] != k:
+        raise ValueError(f"y has {y.shape[1]} columns, but the model predicts {k}")
+    xp = namespace(predicted, y, weights)
+    shares = xp.asarray(weights / weights.sum(), predicted.dtype)[:, None]
+    y = xp.asarray(y, predicted.dtype)
+    shifted = y - y[shares.argmax()]  # makes the variance of a constant exactly zero
+    variance = (shares * (shifted - (shares * shifted).sum(axis=0)) ** 2).sum(axis=0)
+    return (shares * (predicted - y) ** 2).sum(axis=-2), variance
