@@ -1,11 +1,13 @@
 import decimal
+import functools
 import pickle
 
 import jax
 import numpy as np
 import pytest
 import scipy.sparse
-from problems import correlated
+from problems import H, Y, correlated
+from sklearn import linear_model, metrics
 
 import jaxreg
 
@@ -120,3 +122,140 @@ def test_ridge_covariance(shape):
     np.testing.assert_allclose(given, 3 * sandwich, atol=1e-12)
     variance = ((maker @ y) ** 2).sum() / (maker @ maker).trace()
     np.testing.assert_allclose(jaxreg.ridge_covariance(X, y, 0.2, **options), variance * sandwich)
+
+
+def test_lasso_criteria_match_lars(boston):
+    X, y = (np.asarray(part) for part in boston)
+    X = X / X.std(axis=0)
+    for name in ("aic", "bic"):
+        lars = linear_model.LassoLarsIC(name).fit(X, y)
+        # At a knot one feature is about to enter or has just left: take the side without it.
+        sides = [
+            jaxreg.information_criteria(X, y, jaxreg.lasso, lars.alphas_ * side)
+            for side in (1 - 1e-6, 1 + 1e-6)
+        ]
+        values, result = np.minimum(*(getattr(side, name) for side in sides)), sides[1]
+        constant = len(y) * np.log(2 * np.pi * lars.noise_variance_)
+        np.testing.assert_allclose(values + constant, lars.criterion_, rtol=1e-5)
+        np.testing.assert_allclose(getattr(result, f"best_{name}").coef, lars.coef_, atol=1e-5)
+    assert "lam_aic" in repr(pickle.loads(pickle.dumps(result)))
+
+
+@pytest.mark.parametrize(
+    ("family", "shape"),
+    [
+        (jaxreg.ridge, (12, 20)),
+        (jaxreg.elastic_net, (12, 20)),
+        (functools.partial(jaxreg.group_lasso, groups=np.arange(8) // 2), (15, 8)),
+        (functools.partial(jaxreg.slope, weights=np.linspace(3, 0.2, 8)), (15, 8)),
+        (functools.partial(jaxreg.mcp, gamma=15.0), (25, 4)),
+        (lambda lam: jaxreg.lasso(lam) + jaxreg.box(-0.6, 0.6), (15, 8)),
+    ],
+)
+def test_degrees_of_freedom_are_the_divergence_of_the_fit(family, shape):
+    X, y = correlated(*shape)
+    X = X * np.geomspace(0.7, 2, shape[1])
+    options = {"sample_weight": np.linspace(1, 2, len(y))}
+    result = jaxreg.information_criteria(X, y, family, [0.05, 0.2], noise_variance=1, **options)
+    for lam, df in zip(result.lams, result.df, strict=True):
+        fitted = [
+            jaxreg.fit(X, y + nudge, family(lam), tol=1e-12, **options).predict(X)
+            for nudge in 1e-4 * np.eye(len(y) + 1, len(y))
+        ]
+        assert df + 1 == pytest.approx((fitted[:-1] - fitted[-1]).trace() / 1e-4, abs=5e-3)
+
+
+def test_criteria_of_a_likelihood():
+    X, y = correlated(80, 4)
+    result = jaxreg.information_criteria(X, y > 0, jaxreg.ridge, [0.05], loss="logistic")
+    chance = result.path[0].predict(X)
+    A = np.c_[X, np.ones(80)]
+    hessian = (A.T * chance * (1 - chance)) @ A / 80
+    df = np.linalg.solve(hessian + np.diag([0.05] * 4 + [0]), hessian).trace() - 1
+    deviance = 2 * metrics.log_loss(y > 0, chance, normalize=False)
+    assert result.bic[0] == pytest.approx(deviance + np.log(80) * df)
+
+
+def test_duplicate_columns_count_once():
+    result = jaxreg.information_criteria(np.c_[H, H[:, 0]], Y, jaxreg.lasso, [4, 2, 0.5])
+    np.testing.assert_allclose(result.df, [0, 1, 2])
+
+
+def test_criteria_need_a_noise_variance_for_wide_data():
+    with pytest.raises(ValueError, match="noise_variance must be given"):
+        jaxreg.information_criteria(*correlated(10, 20), jaxreg.lasso)
+
+
+@pytest.mark.parametrize("shape", [(40, 10), (30, 50)])
+def test_relaxed_lasso_selects_inside_each_fold(shape):
+    X, y = correlated(*shape)
+    lams, ridge_lams, folds = [0.3, 9.0, 0.1, 0.6], [0.0, 0.5, 0.05], np.arange(len(y)) % 5
+
+    def two_steps(rows, lam, ridge_lam):
+        selector = linear_model.Lasso(lam, tol=1e-12, max_iter=10**5).fit(X[rows], y[rows])
+        kept = X * (selector.coef_ != 0)
+        refit = linear_model.Ridge(ridge_lam * rows.sum(), solver="svd")
+        return (refit if ridge_lam else linear_model.LinearRegression()).fit(kept[rows], y[rows])
+
+    def error(fold, lam, ridge_lam):
+        model = two_steps(folds != fold, lam, ridge_lam)
+        return np.mean((model.predict(X) - y)[folds == fold] ** 2)
+
+    result = jaxreg.relaxed_lasso(X, y, lams, ridge_lams=ridge_lams, cv=folds)
+    expected = [[[error(f, lam, r) for lam in lams] for r in ridge_lams] for f in range(5)]
+    np.testing.assert_allclose(result.scores, expected, rtol=1e-6)
+    i, j = np.unravel_index(np.mean(expected, axis=0).argmin(), (3, 4))
+    assert (result.best_params, result.lam_min) == ({"ridge_lam": ridge_lams[i]}, lams[j])
+    best = two_steps(folds >= 0, lams[j], ridge_lams[i])
+    np.testing.assert_allclose(result.best.coef, best.coef_, atol=1e-8)
+    np.testing.assert_array_equal(result.path[j].coef, result.best.coef)
+    assert result.converged
+
+
+def test_error_decomposition_matches_ridge_in_closed_form():
+    X, X_test = correlated(20, 8)[0], correlated(50, 8, seed=1)[0]
+    coef, lams = np.linspace(-1, 2, 8), [0.0, 3.0, 0.3]
+    result = jaxreg.error_decomposition(
+        X, coef, jaxreg.ridge, lams, noise_variance=2, X_test=X_test, n_draws=1000
+    )
+    centred, shifted = X - X.mean(axis=0), X_test - X.mean(axis=0)
+    for i, lam in enumerate(lams):
+        hat = 1 / 20 + shifted @ np.linalg.solve(
+            centred.T @ centred + 20 * lam * np.eye(8), centred.T
+        )
+        variance, bias = 2 * (hat**2).sum(axis=1).mean(), hat @ X @ coef - X_test @ coef
+        assert result.variance[i] == pytest.approx(variance, rel=0.06)
+        assert result.squared_bias[i] == pytest.approx(np.mean(bias**2), rel=0.05, abs=0.01)
+        assert result.error[i] == pytest.approx(2 + variance + np.mean(bias**2), rel=0.03)
+    assert result.error.dtype == np.float64 and "variance" in repr(result)
+
+
+def test_held_out_mse_and_r2():
+    X, y = correlated(60, 5)
+    y, w = np.c_[y, X[:, 0] ** 2], np.linspace(0, 1, 20)
+    path = jaxreg.path(X[:40], y[:40], jaxreg.lasso, n_lams=4)
+    for ours, theirs in (("mse", metrics.mean_squared_error), ("r2", metrics.r2_score)):
+        expected = [theirs(y[40:], fit.predict(X[40:]), sample_weight=w) for fit in path]
+        np.testing.assert_allclose(getattr(path, ours)(X[40:], y[40:], w), expected)
+        assert getattr(path[2], ours)(X[40:], y[40:], w) == pytest.approx(expected[2])
+    single = jaxreg.fit(H, Y, jaxreg.lasso(0.5))
+    assert single.mse(H, Y[:, None]) == single.mse(H, Y)
+    assert np.isnan(single.r2(H, np.full(8, 4.2)))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: jaxreg.ridge_diagnostics(H, Y, [-1.0]), "lams"),
+        (lambda: jaxreg.ridge_diagnostics(H, Y, penalty_weights=[1, 2]), "weights"),
+        (lambda: jaxreg.ridge_covariance(H, H, 1.0), "one response"),
+        (lambda: jaxreg.ridge_covariance(H, Y, 1.0, noise_variance=-1), "noise_variance"),
+        (lambda: jaxreg.relaxed_lasso(H, Y, ridge_lams=[-1], cv=2), "ridge_lams"),
+        (lambda: jaxreg.error_decomposition(H, [1, 2], jaxreg.ridge), "coef"),
+        (lambda: jaxreg.error_decomposition(H, [1, 2, 3], jaxreg.ridge, n_draws=1), "n_draws"),
+        (lambda: jaxreg.fit(H, Y, jaxreg.lasso(1)).mse(H, Y[:5]), "y has 5 rows"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()

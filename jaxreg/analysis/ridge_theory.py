@@ -124,7 +124,7 @@ def least_squares_noise_variance(job: Job) -> float:
 def _whiten(job: Job, penalty_weights: Any) -> Whitened:
     if not job.data.loss.quadratic:
         raise ValueError(f"loss must be 'squared' for ridge's closed forms, not {job.data.loss}")
-    rates = job.bind(ridge(1.0, penalty_weights)).ridge_rates()
+    rates: Array = job.bind(ridge(1.0, penalty_weights)).ridge_rates()
     if is_traced(rates) or np.ndim(rates) > 1:
         raise ValueError("penalty_weights must be one concrete number per feature")
     return Whitened(job.problem, rates * np.ones(job.data.matrix.shape[1]))

@@ -49,8 +49,8 @@ class Whitened:
         if p:
             n_free = self.free_basis.shape[1]
             wide = p >= n - n_free
-            tall = None if wide else self._columns(self._penalized)
-            values, vectors = np.linalg.eigh(self._kernel() if tall is None else tall.T @ tall)
+            tall = self._columns(self._penalized[:0] if wide else self._penalized)
+            values, vectors = np.linalg.eigh(self._kernel() if wide else tall.T @ tall)
             values, vectors = values[n_free * wide :], vectors[:, n_free * wide :]
             # A Gram matrix is much faster, but knows each eigenvalue only to eps times the largest.
             if len(values) and _EPS * values[-1] < _GRAM_ERROR * (values[0] + weakest):

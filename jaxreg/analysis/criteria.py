@@ -1,0 +1,121 @@
+"""AIC and BIC along a path."""
+
+from typing import Any, Unpack
+
+import numpy as np
+
+from jaxreg.analysis.degrees_of_freedom import degrees_of_freedom
+from jaxreg.analysis.eager import host_job, require_concrete
+from jaxreg.analysis.ridge_theory import least_squares_noise_variance
+from jaxreg.backend import Array, pytree
+from jaxreg.fitting.job import Job, Options, strongest_first
+from jaxreg.fitting.precision import computation
+from jaxreg.fitting.results import Fit, Path
+from jaxreg.penalties import Family, lanes
+from jaxreg.penalties.parameters import number
+from jaxreg.solvers.solution import Request
+
+
+@pytree
+class InformationCriteria:
+    """AIC and BIC at each lambda, less the terms that are the same for every model.
+
+    Attributes:
+        lams, path: the lambdas and their fits.
+        df: the degrees of freedom, not counting the intercept.
+        aic: ``deviance / noise_variance + 2 * df``.
+        bic: ``deviance / noise_variance + log(n) * df``.
+        noise_variance: the value used.
+        lam_aic, lam_bic, best_aic, best_bic: the lambda and the fit that each criterion prefers.
+    """
+
+    lams: Array
+    df: Array
+    aic: Array
+    bic: Array
+    noise_variance: Array
+    lam_aic: Array
+    lam_bic: Array
+    best_aic: Fit
+    best_bic: Fit
+    path: Path
+
+    def __repr__(self) -> str:
+        return (
+            f"InformationCriteria({len(self.lams)} lambdas, "
+            f"lam_aic={self.lam_aic:.4g} with df {self.df[self.aic.argmin()]:.4g}, "
+            f"lam_bic={self.lam_bic:.4g} with df {self.df[self.bic.argmin()]:.4g})"
+        )
+
+
+def information_criteria(
+    X: Any,
+    y: Any,
+    family: Family,
+    lams: Any = None,
+    *,
+    noise_variance: float | None = None,
+    n_lams: int = 100,
+    min_ratio: float | None = None,
+    **options: Unpack[Options],
+) -> InformationCriteria:
+    """Fit a path and give its degrees of freedom, AIC and BIC. Other keywords are those of `path`.
+
+    The degrees of freedom are the sum of each fitted value's derivative in its own response: for
+    the lasso, the rank of the selected columns. This needs one linear predictor per row and a
+    penalty with an exact prox. n counts the rows of positive weight.
+
+    Args:
+        noise_variance: for the squared loss, by default the least-squares estimate, which needs
+            more rows than features. For likelihoods, 1. The Huber loss has no default.
+    """
+    with computation() as mode:
+        job = host_job(mode, "information_criteria", X, y, options)
+        if job.data.response.n_outputs != 1:
+            raise ValueError("y must be one response or two classes for information_criteria")
+        noise_variance = _noise_variance(job, noise_variance)
+        require_concrete("information_criteria", lams)
+        lams = job.lams(family, lams, n_lams, min_ratio)
+        order, back = strongest_first(lams)
+        penalty = job.many_lanes(family, lams[order])
+        if len(penalty.pieces) > 1:
+            raise ValueError(
+                "family must give a penalty with an exact prox: the degrees of freedom of "
+                f"{family(lams[0])} are not known"
+            )
+        with job.progress(len(lams)):
+            # Polished, since a coefficient that is only nearly zero would count in full.
+            solution = job.solve(Request(penalty, lams[order], polish=True))
+        job.warn(solution.status, solution.gap, solution.n_iter, penalty)
+
+        problem, n = job.problem, np.count_nonzero(job.data.weights)
+        each = [slice(i, i + 1) for i in back]
+        df = np.array(
+            [
+                degrees_of_freedom(
+                    problem, lanes.select(penalty, lams=lane), *solution.select(lams=lane)[:2]
+                )
+                for lane in each
+            ]
+        )
+        solution = solution.select(lams=back)
+        eta = problem.predict(solution.coef, solution.intercept)
+        deviance = 2 * n * np.ravel(problem.loss.value(eta, problem.y, problem.weights))
+        aic, bic = (deviance / noise_variance + cost * df for cost in (2, np.log(n)))
+        path, i, j = job.as_path(solution, lams), aic.argmin(), bic.argmin()
+        result = InformationCriteria(
+            lams, df, aic, bic, np.float64(noise_variance), lams[i], lams[j], path[i], path[j], path
+        )
+        return mode.deliver(result, job.data.dtype)
+
+
+def _noise_variance(job: Job, given: float | None) -> float:
+    loss = job.data.loss
+    if given is None and loss.quadratic:
+        given = least_squares_noise_variance(job)
+    elif given is None and loss.residual_only:
+        raise ValueError(f"noise_variance must be given for the {loss} loss")
+    variance = number(1.0 if given is None else given, "noise_variance")
+    if variance == 0:
+        raise ValueError("noise_variance must be positive; give one if y is fitted exactly")
+    return variance

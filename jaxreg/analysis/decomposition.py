@@ -1,0 +1,108 @@
+"""Expected prediction error as noise, variance and squared bias, by simulation."""
+
+from typing import Any, Unpack
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.analysis.eager import host_job
+from jaxreg.backend import Array, pytree
+from jaxreg.fitting.arrays import to_numbers
+from jaxreg.fitting.inputs import check_new_data
+from jaxreg.fitting.job import Options, check_count
+from jaxreg.fitting.precision import computation
+from jaxreg.fitting.regression import path
+from jaxreg.losses import resolve
+from jaxreg.penalties import Family
+from jaxreg.penalties.parameters import number
+
+_BATCH_ENTRIES = 2**23
+
+
+@pytree
+class ErrorDecomposition:
+    """The expected squared error of predicting a new response, at each lambda.
+
+    Attributes:
+        lams: the lambdas.
+        error: ``noise + variance + squared_bias``.
+        noise: the variance of a new response, which no model removes.
+        variance: how much the prediction changes from one training set to the next.
+        squared_bias: how far the average prediction is from the truth.
+    """
+
+    lams: Array
+    error: Array
+    noise: Array
+    variance: Array
+    squared_bias: Array
+
+    def __repr__(self) -> str:
+        i = self.error.argmin()
+        return (
+            f"ErrorDecomposition({len(self.lams)} lambdas, lowest error {self.error[i]:.4g} at "
+            f"lam={self.lams[i]:.4g}: noise {self.noise:.4g} + variance {self.variance[i]:.4g} "
+            f"+ squared bias {self.squared_bias[i]:.4g})"
+        )
+
+
+def error_decomposition(
+    X: Any,
+    coef: Any,
+    family: Family,
+    lams: Any = None,
+    *,
+    noise_variance: float = 1.0,
+    X_test: Any = None,
+    n_draws: int = 200,
+    seed: int = 0,
+    **options: Unpack[Options],
+) -> ErrorDecomposition:
+    """Split prediction error along a path, by fitting simulated training sets under `jax.vmap`.
+
+    Each set has the rows `X` and the response ``X @ coef`` plus normal noise. Other keywords are
+    those of `fit`, without `offset`.
+
+    Args:
+        coef: the true coefficients.
+        lams: by default, the grid of `path` for the first training set.
+        X_test: the rows to average the error over; by default `X`.
+        n_draws: how many training sets to simulate.
+    """
+    check_count(n_draws, "n_draws")
+    if n_draws < 2:
+        raise ValueError("n_draws must be at least 2")
+    if "offset" in options or not resolve(options.get("loss", "squared")).residual_only:
+        raise ValueError("error_decomposition takes no offset, and a squared or Huber loss")
+    noise_variance = number(noise_variance, "noise_variance")
+    coef = np.asarray(to_numbers(coef, "coef"), float)
+    if coef.shape != np.shape(X)[1:] or not np.isfinite(coef).all():
+        raise ValueError(
+            f"coef must be one finite number for each column of X, whose shape is {np.shape(X)}"
+        )
+    with computation() as mode:
+        signal = np.asarray(check_new_data(X, None, None, (1, len(coef)))[0].dot(coef))
+        noise = np.random.default_rng(seed).standard_normal((int(n_draws), len(signal)))
+        responses = signal + np.sqrt(noise_variance) * noise
+        job = host_job(mode, "error_decomposition", X, responses[0], options)
+        lams = job.lams(family, lams, 100, None)
+        X_test = X if X_test is None else X_test
+        test_rows = check_new_data(X_test, None, job.data.names, (1, len(coef)))[0]
+        truth = np.asarray(test_rows.dot(coef))
+
+        def errors(y: Array) -> Array:
+            return path(X, y, family, lams, **options).predict(X_test) - truth
+
+        entries = n_draws * len(lams) * max(len(truth), len(coef), len(signal))
+        total, squares = 0.0, 0.0
+        for batch in np.array_split(responses, min(-(-entries // _BATCH_ENTRIES), n_draws)):
+            batch_errors = np.asarray(jax.vmap(errors)(jnp.asarray(batch)), float)
+            total, squares = total + batch_errors.sum(0), squares + (batch_errors**2).sum(0)
+        mean_square = np.mean((total / n_draws) ** 2, axis=-1)
+        variance = np.maximum(np.mean(squares, axis=-1) - n_draws * mean_square, 0) / (n_draws - 1)
+        # The average of finitely many draws is itself noisy, which would pass for bias.
+        squared_bias = np.maximum(mean_square - variance / n_draws, 0)
+        error = noise_variance + variance + squared_bias
+        result = ErrorDecomposition(lams, error, np.float64(noise_variance), variance, squared_bias)
+        return mode.deliver(result, job.data.dtype)

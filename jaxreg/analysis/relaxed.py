@@ -1,0 +1,114 @@
+"""Select with one penalty, then re-estimate the selected features with ridge."""
+
+from typing import Any, Unpack
+
+import numpy as np
+
+from jaxreg.backend import Array
+from jaxreg.fitting.arrays import to_numbers
+from jaxreg.fitting.job import LAST_FOLD, Options, strongest_first
+from jaxreg.fitting.precision import computation
+from jaxreg.penalties import Family, lasso
+from jaxreg.penalties.l2 import L2
+from jaxreg.selection.cross_validation import _at_edge, _choose
+from jaxreg.selection.results import CrossValidation
+from jaxreg.selection.validation import Validation
+from jaxreg.solvers.solution import Request, Solution
+
+
+def relaxed_lasso(
+    X: Any,
+    y: Any,
+    lams: Any = None,
+    *,
+    ridge_lams: Any = 0.0,
+    family: Family = lasso,
+    cv: Any = 10,
+    seed: int = 0,
+    groups: Any = None,
+    score: Any = None,
+    greater_is_better: bool | None = None,
+    n_lams: int = 100,
+    min_ratio: float | None = None,
+    **options: Unpack[Options],
+) -> CrossValidation:
+    """Select features with the lasso, refit them with ridge, and cross-validate both steps.
+
+    Each fold makes its own selection, so the scores are honest. The result has one grid axis,
+    "ridge_lam", and its `lams` are the lasso's. Other keywords are those of `cross_validate`.
+
+    Args:
+        ridge_lams: the second step's lambdas to try. The default, 0, refits without a penalty.
+        family: the penalty that selects. Only its zeros reach the second step, not its bounds.
+    """
+    with computation() as mode, np.errstate(all="ignore"):
+        if mode.transformed:
+            raise TypeError("relaxed_lasso must be called outside jit, vmap and grad")
+        strengths = np.asarray(to_numbers(ridge_lams, "ridge_lams"), float).reshape(-1)
+        if not strengths.size or not (np.isfinite(strengths) & (strengths >= 0)).all():
+            raise ValueError(f"ridge_lams must be finite and at least 0, not {ridge_lams!r}")
+        job = Validation(
+            mode,
+            X,
+            y,
+            options,
+            cv=cv,
+            seed=seed,
+            groups=groups,
+            score=score,
+            greater_is_better=greater_is_better,
+            refit=True,
+        )
+        lams = np.asarray(job.lams(family, lams, n_lams, min_ratio))
+        order, back = strongest_first(lams)
+        penalty = job.many_lanes(family, lams[order])
+        with job.progress(len(lams)):
+            first = job.solve(Request(penalty, lams[order], polish=True))
+        scores, refits, reports = _refit_each(job, np.asarray(first.coef != 0), strengths)
+        mean, se = job.summarize(scores)
+        point, lowest, simplest = _choose(-mean if job.score.greater_is_better else mean, se)
+
+        selection = np.array([first.status, first.gap, first.n_iter])[:, :, None]
+        status, gap, n_iter = np.fmax(reports, selection)
+        job.warn(status, gap, n_iter, penalty)
+        chosen = [refit.select(lams=[point])[:-1] for refit in refits]
+        solution = Solution(*(np.hstack(field) for field in zip(*chosen, strict=True)))
+        path = job.as_path(solution._replace(status=status[-1:, point]), lams[order])
+        result = CrossValidation(
+            np.tile(lams, (len(strengths), 1)),
+            *(values[..., back] for values in (mean, se, scores, gap.max(axis=0))),
+            {"ridge_lam": float(strengths[point])},
+            path.lams[lowest],
+            path.lams[simplest],
+            path[lowest],
+            path[simplest],
+            path[back],
+            ~status.any(),
+            _at_edge(path.lams, lowest, path[lowest]),
+            (strengths.tolist(),),
+            ("ridge_lam",),
+            job.score.name,
+            job.score.greater_is_better,
+        )
+        return mode.deliver(result, job.data.dtype)
+
+
+def _refit_each(
+    job: Validation, nonzero: Array, strengths: np.ndarray
+) -> tuple[Array, list[Solution], Array]:
+    """Scores, fits on all rows, and (status, gap, n_iter), by fold, ridge lambda and lambda."""
+    order, back = strongest_first(strengths)
+    selected = nonzero.any(axis=2, keepdims=True)
+    results: list[Any] = []
+    for i in range(selected.shape[1]):
+        if i and (selected[:, i] == selected[:, i - 1]).all():
+            results.append(results[-1])
+            continue
+        # An infinite weight excludes a feature, and each fold has weights of its own.
+        penalty = L2(strengths[order].reshape(1, -1, 1, 1), np.where(selected[:, [i]], 1, np.inf))
+        fits = job.solve(Request(penalty, strengths[order], polish=True)).select(lams=back)
+        report = np.array([fits.status, fits.gap, fits.n_iter])
+        all_rows = fits.select(LAST_FOLD).select([0])  # a copy, which lets the other folds go
+        results.append((job.scores(fits), all_rows, report))
+    scores, refits, reports = zip(*results, strict=True)
+    return np.stack(scores, axis=-1), list(refits), np.stack(reports, axis=-1)
