@@ -1,0 +1,124 @@
+"""How a penalty was chosen: cross-validation curves, their surface, and tuning history."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from jaxreg.plot.canvas import axes_or_new, lambda_axis, literal, support_on_top
+from jaxreg.selection.results import CrossValidation
+
+_MAX_LEGEND_ENTRIES = 10
+
+
+def cv(result: CrossValidation, *, ax: Axes | None = None) -> Axes:
+    """Draw the mean score at the best grid point, with standard errors and both chosen lambdas."""
+    point = _best_point(result)
+    lams, mean, se = (np.asarray(each)[point] for each in (result.lams, result.mean, result.se))
+    ax = axes_or_new(ax)
+    lambda_axis(ax, lams)
+    chosen = ", ".join(f"{name} = {value}" for name, value in result.best_params.items())
+    ax.errorbar(
+        lams, mean, se, fmt="o", markersize=3, ecolor="0.75", elinewidth=1, label=literal(chosen)
+    )
+    for name, lam, style in (("min", result.lam_min, "--"), ("1se", result.lam_1se, ":")):
+        label = rf"$\lambda_\mathrm{{{name}}}$ = {float(lam):.3g}"
+        ax.axvline(float(lam), color="0.3", linestyle=style, linewidth=1, label=label)
+    ax.set_ylabel(_score_title(result))
+    support_on_top(ax, lams, np.asarray(result.path.n_selected))
+    ax.legend(fontsize="small")
+    return ax
+
+
+def cv_surface(result: CrossValidation, over: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """Draw the mean score over lambda and one keyword of the grid, such as `l1_ratio`.
+
+    Args:
+        over: the keyword; by default the first. Any others are held at their best values.
+    """
+    point = list(_best_point(result))
+    over = next(iter(result.grid_names), None) if over is None else over
+    if over not in result.grid_names:
+        raise ValueError(f"over must be a keyword of the result's grid: {list(result.grid_names)}")
+    axis = result.grid_names.index(over)
+    best_row, point[axis] = point[axis], slice(None)
+    lams, mean = (np.asarray(each)[tuple(point)] for each in (result.lams, result.mean))
+    order = np.argsort(lams[0])
+    lams, mean = lams[:, order], mean[:, order]
+
+    ax = axes_or_new(ax)
+    lambda_axis(ax, lams)
+    # Colour only the better scores: the null fit's would flatten the valley.
+    upwards = result.greater_is_better
+    limits = np.quantile(mean[np.isfinite(mean)], [0.25, 1] if upwards else [0, 0.75])
+    scale = ax.xaxis.get_transform()
+    for row, (row_lams, values) in enumerate(zip(lams, mean, strict=True)):
+        edges = scale.inverted().transform(_cell_edges(scale.transform(row_lams)))
+        mesh = ax.pcolormesh(
+            edges,
+            [row - 0.5, row + 0.5],
+            values[None],
+            vmin=limits[0],
+            vmax=limits[1],
+            cmap="viridis" if upwards else "viridis_r",
+        )
+    ax.plot(float(result.lam_min), best_row, "*", color="red", markersize=12, label="best")
+    labels = [f"{v:g}" if np.isreal(v) and np.ndim(v) == 0 else v for v in result.grid[over]]
+    ax.set_yticks(range(len(lams)), [literal(label) for label in labels])
+    ax.set_ylabel(literal(over))
+    ax.figure.colorbar(mesh, ax=ax, label=_score_title(result), extend="min" if upwards else "max")
+    return ax
+
+
+def tuning(result: Any, show: str = "loss", *, ax: Axes | None = None) -> Axes:
+    """Draw the history of `jaxreg.tune`.
+
+    Args:
+        show: "loss" for the validation loss at each step, or "params" for the tuned numbers.
+    """
+    if show not in ("loss", "params"):
+        raise ValueError(f"show must be 'loss' or 'params', not {show!r}")
+    if not hasattr(result, "history"):
+        raise TypeError(f"result must come from jaxreg.tune, but is a {type(result).__name__}")
+    ax = axes_or_new(ax)
+    ax.set_xlabel("Step")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if show == "loss":
+        ax.plot(np.asarray(result.history.loss), marker=".")
+        ax.set_ylabel("Validation loss")
+        return ax
+    for keys, leaf in jax.tree.leaves_with_path(result.history.params):
+        name = jax.tree_util.keystr(keys, simple=True, separator=".") or "value"
+        for index in np.ndindex(np.shape(leaf)[1:]):
+            label = f"{name}{list(index)}" if index else name
+            ax.plot(np.asarray(leaf)[:, *index], label=literal(label))
+    ax.set_yscale("log")
+    ax.set_ylabel("Parameter")
+    if len(ax.lines) <= _MAX_LEGEND_ENTRIES:
+        ax.legend(fontsize="small")
+    return ax
+
+
+def _best_point(result: CrossValidation) -> tuple[Any, ...]:
+    if not isinstance(result, CrossValidation):
+        raise TypeError(
+            f"result must come from jaxreg.cross_validate, but is a {type(result).__name__}; "
+            "an estimator keeps it in cv_result_"
+        )
+    return tuple(
+        next(i for i, value in enumerate(values) if np.array_equal(value, result.best_params[name]))
+        for name, values in result.grid.items()
+    )
+
+
+def _score_title(result: CrossValidation) -> str:
+    return f"Held-out {literal(result.score_name)}"
+
+
+def _cell_edges(centres: np.ndarray) -> np.ndarray:
+    if len(centres) == 1:
+        return centres + np.array([-0.5, 0.5])
+    padded = np.pad(centres, 1, mode="reflect", reflect_type="odd")
+    return (padded[1:] + padded[:-1]) / 2
