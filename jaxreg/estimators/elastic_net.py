@@ -1,0 +1,114 @@
+"""`Lasso` and `ElasticNet`."""
+
+from typing import Any, Self
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import MultiOutputMixin
+
+from jaxreg.estimators.base import Regressor, with_sign
+from jaxreg.fitting.regression import fit
+from jaxreg.penalties import Penalty, elastic_net, lasso
+from jaxreg.penalties.parameters import number
+
+
+class SparseRegressor(Regressor):
+    penalty_weights: Any
+    positive: bool
+
+    @property
+    def sparse_coef_(self) -> scipy.sparse.csr_matrix:
+        """`coef_` as a sparse matrix."""
+        return scipy.sparse.csr_matrix(np.atleast_2d(self.coef_))
+
+    @property
+    def dual_gap_(self) -> float:
+        """The duality gap, relative to the intercept-only objective."""
+        return float(self.model_.gap)
+
+    def _penalty(self, alpha: Any, l1_ratio: Any = None) -> Penalty:
+        weights = self.penalty_weights
+        plain = lasso(alpha, weights) if l1_ratio is None else elastic_net(alpha, l1_ratio, weights)
+        return with_sign(plain, self.positive)
+
+
+class ElasticNet(MultiOutputMixin, SparseRegressor):
+    """scikit-learn's ElasticNet: the mean squared loss plus ``elastic_net(alpha, l1_ratio)``.
+
+    `precompute`, `copy_X`, `warm_start`, `random_state` and `selection` steer scikit-learn's
+    solver. They are accepted and have no effect.
+
+    Args:
+        standardize, max_iter, tol: as in `jaxreg.fit`.
+        penalty_weights: one weight per feature, or weights by column name.
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        l1_ratio: Any = 0.5,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        penalty_weights: Any = None,
+        positive: bool = False,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        precompute: Any = False,
+        copy_X: bool = True,
+        warm_start: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.penalty_weights = penalty_weights
+        self.positive = positive
+        self.max_iter = max_iter
+        self.tol = tol
+        self.precompute = precompute
+        self.copy_X = copy_X
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.selection = selection
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit one response, or each column of `y`."""
+        X = self._checked(X, y)
+        penalty = self._penalty(number(self.alpha, "alpha"), getattr(self, "l1_ratio", None))
+        return self._adopt(fit(X, y, penalty, **self._options(sample_weight)))
+
+
+class Lasso(ElasticNet):
+    """scikit-learn's Lasso: the mean squared loss plus ``lasso(alpha)``. See `ElasticNet`."""
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        penalty_weights: Any = None,
+        positive: bool = False,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        precompute: Any = False,
+        copy_X: bool = True,
+        warm_start: bool = False,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.penalty_weights = penalty_weights
+        self.positive = positive
+        self.max_iter = max_iter
+        self.tol = tol
+        self.precompute = precompute
+        self.copy_X = copy_X
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.selection = selection

@@ -1,0 +1,144 @@
+"""`LassoCV` and `ElasticNetCV`."""
+
+import numbers
+from typing import Any, Self
+
+import numpy as np
+from sklearn.model_selection import check_cv
+from sklearn.utils.validation import column_or_1d
+
+from jaxreg.estimators.base import as_numpy, check_alphas, check_rule, chosen
+from jaxreg.estimators.elastic_net import SparseRegressor
+from jaxreg.fitting.job import check_count
+from jaxreg.penalties.parameters import number
+from jaxreg.selection.cross_validation import cross_validate
+
+
+class ElasticNetCV(SparseRegressor):
+    """scikit-learn's ElasticNetCV, over `jaxreg.cross_validate`, whose result is `cv_result_`.
+
+    `precompute`, `copy_X`, `verbose`, `n_jobs`, `random_state` and `selection` are accepted and
+    have no effect.
+
+    Args:
+        l1_ratio: a number or a list. If it holds 0, the grids are `jaxreg.path`'s defaults and
+            `eps` is not used, since ridge needs a far wider range.
+        alphas: the values to try, or how many.
+        cv: as in scikit-learn, so by default 5 folds that are not shuffled.
+        rule: "min" for the lowest error, or "1se" for the largest alpha within one standard error.
+        standardize: scale the columns inside each fold.
+        penalty_weights: one weight per feature, or weights by column name.
+    """
+
+    def __init__(
+        self,
+        *,
+        l1_ratio: Any = 0.5,
+        eps: float = 1e-3,
+        alphas: Any = 100,
+        cv: Any = None,
+        rule: str = "min",
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        penalty_weights: Any = None,
+        positive: bool = False,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        precompute: Any = "auto",
+        copy_X: bool = True,
+        verbose: Any = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        self.l1_ratio = l1_ratio
+        self.eps = eps
+        self.alphas = alphas
+        self.cv = cv
+        self.rule = rule
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.penalty_weights = penalty_weights
+        self.positive = positive
+        self.max_iter = max_iter
+        self.tol = tol
+        self.precompute = precompute
+        self.copy_X = copy_X
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.selection = selection
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Choose alpha and refit on all rows. `groups` goes to the splitter."""
+        X = self._checked(X, y)
+        check_rule(self.rule)
+        mixed = hasattr(self, "l1_ratio")
+        ratios = check_alphas(self.l1_ratio, "l1_ratio").tolist() if mixed else [1.0]
+        by_count = isinstance(self.alphas, numbers.Integral)
+        if by_count:
+            check_count(self.alphas, "alphas")
+        if not number(self.eps, "eps", high=1.0) > 0:
+            raise ValueError("eps must be positive")
+        y = column_or_1d(y, warn=True)
+        result = cross_validate(
+            X,
+            y,
+            self._penalty,
+            None if by_count else np.sort(check_alphas(self.alphas))[::-1],
+            grid={"l1_ratio": ratios} if mixed else None,
+            cv=check_cv(self.cv),
+            groups=groups,
+            n_lams=self.alphas if by_count else 1,
+            min_ratio=None if 0 in ratios else self.eps,
+            **self._options(sample_weight),
+        )
+        self.cv_result_ = result = as_numpy(result)
+        alphas = result.lams.reshape(len(ratios), -1)
+        self.alphas_ = alphas if by_count and len(ratios) > 1 else alphas[0]
+        self.mse_path_ = np.moveaxis(result.scores, 0, -1).squeeze()
+        if mixed:
+            self.l1_ratio_ = result.best_params["l1_ratio"]
+        self.alpha_, best = chosen(result, self.rule)
+        return self._adopt(best)
+
+
+class LassoCV(ElasticNetCV):
+    """scikit-learn's LassoCV. See `ElasticNetCV`."""
+
+    def __init__(
+        self,
+        *,
+        eps: float = 1e-3,
+        alphas: Any = 100,
+        cv: Any = None,
+        rule: str = "min",
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        penalty_weights: Any = None,
+        positive: bool = False,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        precompute: Any = "auto",
+        copy_X: bool = True,
+        verbose: Any = False,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        selection: str = "cyclic",
+    ) -> None:
+        self.eps = eps
+        self.alphas = alphas
+        self.cv = cv
+        self.rule = rule
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.penalty_weights = penalty_weights
+        self.positive = positive
+        self.max_iter = max_iter
+        self.tol = tol
+        self.precompute = precompute
+        self.copy_X = copy_X
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.selection = selection

@@ -1,0 +1,91 @@
+"""`Ridge`, in scikit-learn's scaling."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import MultiOutputMixin
+
+from jaxreg.estimators.base import Regressor, as_numpy, check_alphas, with_sign
+from jaxreg.fitting.arrays import to_numbers
+from jaxreg.fitting.inputs import _check_weights
+from jaxreg.fitting.regression import fit
+from jaxreg.fitting.results import Fit
+from jaxreg.penalties import ridge
+
+_SCIKIT_LEARN_SOLVERS = ("svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
+
+
+class Ridge(MultiOutputMixin, Regressor):
+    """scikit-learn's Ridge: ``|y - X b|^2 + alpha |b|^2``, which is ``ridge(alpha / n)``.
+
+    With sample weights, n is their sum. `copy_X` and `random_state` have no effect.
+
+    Args:
+        alpha: a number, or one for each response.
+        standardize, max_iter, tol: as in `jaxreg.fit`.
+        penalty_weights: one weight per feature, or weights by column name.
+        solver: as in `jaxreg.fit`; scikit-learn's names mean "auto".
+    """
+
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        penalty_weights: Any = None,
+        positive: bool = False,
+        max_iter: int | None = None,
+        tol: float | None = None,
+        solver: str = "auto",
+        copy_X: bool = True,
+        random_state: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.penalty_weights = penalty_weights
+        self.positive = positive
+        self.max_iter = max_iter
+        self.tol = tol
+        self.solver = solver
+        self.copy_X = copy_X
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit one response, or each column of `y`."""
+        X = self._checked(X, y)
+        self.solver_ = "auto" if self.solver in _SCIKIT_LEARN_SOLVERS else self.solver
+        lams = check_alphas(self.alpha, "alpha") / row_weights(X, sample_weight).sum()
+        options = self._options(sample_weight, solver=self.solver_)
+
+        def fit_one(y: Any, lam: float) -> Fit:
+            return fit(X, y, with_sign(ridge(lam, self.penalty_weights), self.positive), **options)
+
+        if len(lams) == 1:
+            return self._adopt(fit_one(y, lams[0]))
+        y = to_numbers(y, "y")
+        if y.shape[1:] != lams.shape:
+            raise ValueError(f"alpha has {len(lams)} values, but y has shape {y.shape}")
+        return self._adopt(_side_by_side(as_numpy(list(map(fit_one, y.T, lams)))))
+
+
+def row_weights(X: Any, sample_weight: Any) -> np.ndarray:
+    """Checked weights in their own units, which a summed loss depends on."""
+    relative = _check_weights(sample_weight, X.shape[0])
+    if sample_weight is None:
+        return relative
+    return relative * float(to_numbers(sample_weight, "sample_weight").max())
+
+
+def _side_by_side(fits: list[Fit]) -> Fit:
+    return dataclasses.replace(
+        fits[0],
+        coef=np.column_stack([each.coef for each in fits]),
+        intercept=np.array([each.intercept for each in fits]),
+        converged=np.all([each.converged for each in fits]),
+        gap=np.max([each.gap for each in fits]),
+        n_iter=np.max([each.n_iter for each in fits]),
+        single_output=False,
+    )

@@ -1,0 +1,168 @@
+"""`RidgeCV`: exact leave-one-out, or one ridge path for each fold."""
+
+import functools
+from typing import Any, Self
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import check_cv
+from sklearn.utils.validation import indexable
+
+from jaxreg.analysis import ridge_diagnostics
+from jaxreg.estimators.base import Regressor, check_alphas, check_rule, check_splittable
+from jaxreg.estimators.ridge import Ridge, row_weights
+from jaxreg.fitting.arrays import to_numbers
+from jaxreg.fitting.regression import path
+from jaxreg.penalties import ridge
+
+
+class RidgeCV(MultiOutputMixin, Regressor):
+    """scikit-learn's RidgeCV, with `alphas` in the scaling of `Ridge`. `gcv_mode` has no effect.
+
+    Args:
+        cv: None for exact leave-one-out, scored by squared error; else folds, scored by R^2.
+        scoring: a scikit-learn scorer or its name, in place of those.
+        rule: "min" for the best score, or "1se" for the largest alpha within one standard error.
+        standardize: scale the columns inside each fold; for leave-one-out, once on all rows.
+        penalty_weights: one weight per feature, or weights by column name.
+    """
+
+    def __init__(
+        self,
+        alphas: Any = (0.1, 1.0, 10.0),
+        *,
+        cv: Any = None,
+        rule: str = "min",
+        scoring: Any = None,
+        fit_intercept: bool = True,
+        standardize: bool = False,
+        penalty_weights: Any = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+        gcv_mode: str | None = None,
+    ) -> None:
+        self.alphas = alphas
+        self.cv = cv
+        self.rule = rule
+        self.scoring = scoring
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.penalty_weights = penalty_weights
+        self.store_cv_results = store_cv_results
+        self.alpha_per_target = alpha_per_target
+        self.gcv_mode = gcv_mode
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Choose alpha and refit on all rows. `groups` goes to the splitter."""
+        X = self._checked(X, y)
+        self._check_combination(groups)
+        alphas, weights = check_alphas(self.alphas), row_weights(X, sample_weight)
+        y, weighted = np.asarray(to_numbers(y, "y")), sample_weight is not None
+        if self.cv is None:
+            scores = self._leave_one_out(X, y, alphas, weights, weighted)
+        else:
+            scores = self._over_folds(X, y, alphas, weights, weighted, groups)[None]
+        picks: Any = [self._choose(alphas, each) for each in scores]
+        picks = picks[0] if len(picks) == 1 else np.transpose(picks)
+        self.alpha_, self.best_score_ = picks
+        return self._adopt(self._ridge(self.alpha_).fit(X, y, sample_weight).model_)
+
+    def _check_combination(self, groups: Any) -> None:
+        check_rule(self.rule)
+        if self.cv is not None and (self.store_cv_results or self.alpha_per_target):
+            raise ValueError("store_cv_results and alpha_per_target need cv=None")
+        if self.cv is None and groups is not None:
+            raise ValueError("groups needs cv to be a splitter")
+        if self.cv is None and self.rule == "1se" and self.scoring is not None:
+            raise ValueError("rule='1se' with a scoring needs folds: set cv")
+
+    def _ridge(self, alpha: Any) -> Ridge:
+        names = ("fit_intercept", "standardize", "penalty_weights")
+        return Ridge(alpha, **{name: getattr(self, name) for name in names})
+
+    def _leave_one_out(
+        self, X: Any, y: np.ndarray, alphas: np.ndarray, weights: np.ndarray, weighted: bool
+    ) -> np.ndarray:
+        """Scores of shape (choices to make, alphas, values to average)."""
+        check_splittable(np.count_nonzero(weights))
+        lams, options = alphas / weights.sum(), self._options(weights)
+        result = ridge_diagnostics(X, y, lams, penalty_weights=self.penalty_weights, **options)
+        residuals = np.asarray(result.loo_residuals).reshape(len(alphas), len(y), -1)
+        if not weights.all():
+            residuals = np.where(weights[:, None] > 0, residuals, 0)
+        targets = y.reshape(len(y), -1)
+        k = targets.shape[1]
+        parts = np.arange(k)[:, None] if self.alpha_per_target else np.arange(k)[None]
+        if self.scoring is None:
+            stored = weights[:, None] * residuals**2
+            scores = [-stored[..., part].mean(axis=-1) for part in parts]
+        else:
+            stored = targets - residuals
+            score = functools.partial(self._score, _Echo(), weights=weights if weighted else None)
+            scores = [
+                np.array(
+                    [[score(s[:, part].squeeze(), targets[:, part].squeeze())] for s in stored]
+                )
+                for part in parts
+            ]
+        if self.store_cv_results:
+            self.cv_results_ = np.moveaxis(stored, 0, -1).reshape(*y.shape, -1)
+        return np.array(scores)
+
+    def _over_folds(
+        self,
+        X: Any,
+        y: np.ndarray,
+        alphas: np.ndarray,
+        weights: np.ndarray,
+        weighted: bool,
+        groups: Any,
+    ) -> np.ndarray:
+        """Scores of shape (alphas, folds). One alpha is a different lambda in each fold."""
+        family = functools.partial(ridge, weights=self.penalty_weights)
+        X, y = indexable(X, y)
+        scores = []
+        for train, test in check_cv(self.cv).split(X, y, groups):
+            lams, options = alphas / weights[train].sum(), self._options(weights[train])
+            fits = path(_rows(X, train), y[train], family, lams, **options)
+            held_out = (_rows(X, test), y[test], weights[test] if weighted else None)
+            if self.scoring is None:
+                scores.append(np.asarray(fits.r2(*held_out)))
+                continue
+            model = self._ridge(1.0)
+            model._checked(X)
+            scores.append(np.array([self._score(model._adopt(fit), *held_out) for fit in fits]))
+        defined = [each for each in scores if not np.isnan(each).all()]
+        if not defined:
+            raise ValueError(
+                "the score is undefined in every fold of cv; R^2 needs held-out responses that "
+                "vary, so try scoring='neg_mean_squared_error'"
+            )
+        return np.transpose(defined)
+
+    def _score(self, model: Any, X: Any, y: np.ndarray, weights: np.ndarray | None) -> float:
+        extra = {} if weights is None else {"sample_weight": weights}
+        return get_scorer(self.scoring)(model, X, y, **extra)
+
+    def _choose(self, alphas: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
+        mean = scores.mean(axis=1)
+        best = np.nanargmax(mean)
+        if self.rule == "1se":
+            error = scores[best].std() / np.sqrt(max(scores.shape[1] - 1, 1))
+            best = np.where(mean >= mean[best] - error, alphas, -1).argmax()
+        return float(alphas[best]), float(mean[best])
+
+
+def _rows(X: Any, index: np.ndarray) -> Any:
+    if nw.dependencies.is_into_dataframe(X):
+        return nw.from_native(X, eager_only=True)[np.arange(len(X))[index]].to_native()
+    return X[index]
+
+
+class _Echo(RegressorMixin, BaseEstimator):
+    """Lets a scorer, which wants a model, see predictions that are already made."""
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return X
