@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from jaxreg.backend import Array, is_traced
+from jaxreg.derivatives.conjugate_gradient import conjugate_gradient
 
 LinearMap: TypeAlias = Callable[[Array], Array]
 
@@ -29,6 +30,32 @@ class Linearization(NamedTuple):
         return kept - self.prox(kept - self.hessian(kept))
 
 
+def inverse_maps(hessian: LinearMap, invert: LinearMap) -> tuple[LinearMap, LinearMap]:
+    """``(I - P K)^-1`` and its transpose, where `invert` applies ``P S^+ P``."""
+
+    def descend(u: Array) -> Array:
+        return u - hessian(u)
+
+    return lambda r: r + invert(descend(r)), lambda r: r + descend(invert(r))
+
+
+def invert_iteratively(system: Linearization, right: Array) -> Array:
+    return system.prox(conjugate_gradient(system.product, system.prox(right)))
+
+
+def change_in(function: Callable[[Any], Any], parameters: Any, tangents: list[Array | None]) -> Any:
+    """The tangent of ``function(parameters)``, given one tangent (or None) for each leaf."""
+    leaves, structure = jax.tree.flatten(parameters)
+    moving = {i: tangent for i, tangent in enumerate(tangents) if tangent is not None}
+
+    def of_moving(changed: dict[int, Array]) -> Any:
+        return function(jax.tree.unflatten(structure, (dict(enumerate(leaves)) | changed).values()))
+
+    values = {i: leaves[i] for i in moving}
+    changes = {i: tangent.astype(leaves[i].dtype) for i, tangent in moving.items()}
+    return jax.jvp(of_moving, (values,), (changes,))[1]
+
+
 def solution_tangent(
     gradient: Callable[[Any, Array], Array],
     proximal: Callable[[Any, Array], Array],
@@ -36,41 +63,20 @@ def solution_tangent(
     step: Array,
     parameters: Any,
     tangents: list[Array | None],
-    solve: Callable[[Linearization, Array], Array],
+    invert: Callable[[Linearization, Array], Array] = invert_iteratively,
 ) -> Array:
-    """The tangent of `x`, given one tangent (or None) for each leaf of `parameters`.
-
-    `gradient` and `proximal` take the parameters and a point. `solve` applies S^+.
-    """
-    leaves, structure = jax.tree.flatten(parameters)
-    moving = [i for i, tangent in enumerate(tangents) if tangent is not None]
+    """The tangent of `x`. `gradient` and `proximal` take the parameters and a point."""
     root = jnp.sqrt(step)
-
-    def update(changed: list[Array], x: Array) -> Array:
-        merged = jax.tree.unflatten(
-            structure, (dict(enumerate(leaves)) | dict(zip(moving, changed, strict=True))).values()
-        )
-        return proximal(merged, x - step * gradient(merged, x))
-
-    values = [leaves[i] for i in moving]
-    direct = jax.jvp(
-        lambda changed: update(changed, x), (values,), ([tangents[i] for i in moving],)
-    )[1]
+    direct = change_in(lambda p: proximal(p, x - step * gradient(p, x)), parameters, tangents)
     at_x, hessian = jax.linearize(lambda x: gradient(parameters, x), x)
     _, prox = jax.linearize(lambda v: proximal(parameters, v), x - step * at_x)
     system = Linearization(prox, lambda u: root * hessian(root * u))
-
-    def descend(u: Array) -> Array:
-        return u - system.hessian(u)
-
-    def invert(u: Array) -> Array:
-        return prox(solve(system, prox(u)))
-
+    forward, transposed = inverse_maps(system.hessian, lambda u: invert(system, u))
     return root * jax.lax.custom_linear_solve(
-        lambda u: u - prox(descend(u)),
+        lambda u: u - prox(u - system.hessian(u)),
         direct / root,
-        solve=lambda _, r: r + invert(descend(r)),
-        transpose_solve=lambda _, r: r + descend(invert(r)),
+        solve=lambda _, r: forward(r),
+        transpose_solve=lambda _, r: transposed(r),
     )
 
 

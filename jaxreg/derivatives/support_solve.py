@@ -1,19 +1,29 @@
 """The derivative's linear system, factorized on each lane's support on the host."""
 
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
 import numpy as np
 import scipy.linalg
 
 from jaxreg.problem import Problem
 from jaxreg.problem.newton import hessian
 from jaxreg.solvers.callback import in_double_precision
-from jaxreg.solvers.host.hessians import Factored
+
+Solve: TypeAlias = Callable[[np.ndarray], np.ndarray]
+
+
+class ProxJacobian(NamedTuple):
+    """A block-diagonal Jacobian. ``responses[c]`` is its product with the entries of colour c."""
+
+    responses: np.ndarray
+    colours: np.ndarray
+    blocks: np.ndarray
 
 
 def probes(blocks: np.ndarray, n_outputs: int, entrywise: bool) -> np.ndarray:
-    """Colours for the entries of a (outputs, features) array, all distinct within a block.
-
-    The prox's Jacobian is block diagonal, so one product per colour reveals all of it.
-    """
+    """Colours for the entries of a (outputs, features) array, all distinct within a block."""
     if entrywise:
         return np.zeros((n_outputs, len(blocks)), int)
     order = np.argsort(blocks, kind="stable")
@@ -22,90 +32,136 @@ def probes(blocks: np.ndarray, n_outputs: int, entrywise: bool) -> np.ndarray:
     return rank * n_outputs + np.arange(n_outputs)[:, None]
 
 
-def solve_on_support(
-    problem: Problem,
-    x: np.ndarray,
-    step: np.ndarray,
-    responses: np.ndarray,
-    colours: np.ndarray,
-    blocks: np.ndarray,
-    right: np.ndarray,
-) -> np.ndarray:
-    """Apply S^+ to `right`. ``responses[c]`` is the prox's Jacobian applied to colour c."""
-    rounding = np.finfo(responses.dtype).eps
-    problem = in_double_precision(problem)
-    x, step, responses, right = (np.asarray(a, float) for a in (x, step, responses, right))
-    diagonal = np.take_along_axis(responses, colours[None, None, None], axis=0)[0]
-    result = np.zeros_like(right)
-    if not problem.intercept_moves:  # its row and column of S are those of the identity
-        result[..., -1], diagonal[..., -1] = right[..., -1], 0
-    for fold, lane in np.ndindex(x.shape[:2]):
-        outputs, features = np.nonzero(diagonal[fold, lane])
-        wanted = right[fold, lane, outputs, features]
-        if not wanted.any():
-            continue
-        prox = diagonal[fold, lane, outputs, features]
+class SupportSystem:
+    """The rule's linear maps in NumPy, at a solution whose linear predictor is `eta`."""
+
+    def __init__(
+        self, problem: Problem, eta: np.ndarray, step: np.ndarray, jacobian: ProxJacobian
+    ) -> None:
+        self._problem = in_double_precision(problem)
+        self._root = np.sqrt(np.asarray(step, float))
+        self._jacobian = jacobian
+        self._eta = np.asarray(eta, float)
+        self._diagonal = np.take_along_axis(
+            jacobian.responses, jacobian.colours[None, None, None], axis=0
+        )[0].astype(float)
+        if not problem.intercept_moves:  # its row and column of S are those of the identity
+            self._diagonal[..., -1] = 0
+        # One gather for all lanes, since X may be stored by rows.
+        self._used = np.flatnonzero(self._diagonal[..., :-1].any(axis=(0, 1, 2)))
+        design = self._problem.design.take(self._used)
+        self._design = dataclasses.replace(design, matrix=design.matrix.by_column())
+        self._solves: dict[tuple[int, int], Solve] = {}
+        self._keeps = np.count_nonzero(self._diagonal) * len(self._used) < 2**25
+
+    def hessian(self, u: np.ndarray) -> np.ndarray:
+        problem, u = self._problem, self._root * u
+        coef, intercept = u[..., :-1], u[..., -1:]
+        inside = coef[..., self._used]
+        if np.count_nonzero(inside) == np.count_nonzero(coef) and len(self._used):
+            change = self._design.dot(inside)
+        else:
+            change = problem.design.dot(coef)
+        y, w = problem.y, problem.weights
+        rows = w * problem.loss.hessian_product(self._eta, y, w, change + intercept)
+        last = rows.sum(axis=-1, keepdims=True) if problem.intercept_moves else intercept
+        return self._root * np.concatenate([problem.design.transpose_dot(rows), last], axis=-1)
+
+    def invert(self, right: np.ndarray) -> np.ndarray:
+        """Apply ``P S^+ P``."""
+        result = np.zeros(right.shape)
+        if not self._problem.intercept_moves:
+            result[..., -1] = right[..., -1]
+        for fold, lane in np.ndindex(right.shape[:2]):
+            support = np.nonzero(self._diagonal[fold, lane])
+            wanted = right[fold, lane][support]
+            if not wanted.any():
+                continue
+            solve = self._solves.get((fold, lane)) or self._factorize(fold, lane, *support)
+            if self._keeps:  # for the other columns of a Jacobian
+                self._solves[fold, lane] = solve
+            result[fold, lane][support] = solve(wanted)
+        return result
+
+    def _factorize(self, fold: int, lane: int, outputs: np.ndarray, features: np.ndarray) -> Solve:
+        responses, colours, blocks = self._jacobian
+        prox = self._diagonal[fold, lane, outputs, features]
         if len(responses) > 1:
             prox = responses[:, fold, lane, outputs, features][colours[outputs, features]]
-            prox = prox * (blocks[features, None] == blocks[features])
-        root = np.sqrt(step[fold, 0, 0, features])
-        curvature = _curvature(problem.select([fold]), x[fold, lane], outputs, features, root)
-        result[fold, lane, outputs, features] = _solve(prox, curvature, wanted, rounding)
-    return result
+            prox = prox.astype(float) * (blocks[features, None] == blocks[features])
+
+        problem, eta = self._problem, self._eta[fold, lane]
+        loss, y, w = problem.loss, problem.y, problem.weights[fold, None]
+        columns = self._columns(fold, features)
+        if len(eta) == 1 and not loss.couples_predictors:
+            columns *= np.sqrt(w * loss.curvature(eta, y, w))[0, 0]
+            if prox.ndim == 1 and len(columns) > 1.5 * columns.shape[1]:
+                stiff = (prox < 1 - 1e-9) & (prox > 0)
+                if (~stiff).sum() < columns.shape[1]:
+                    return _through_rows(prox, columns, stiff)
+            curvature = columns @ columns.T
+        else:
+            curvature = hessian(loss, eta[None, None], y, w, columns, outputs)[0, 0]
+
+        if prox.ndim == 1:
+            curvature[np.diag_indices(len(prox))] += (1 - prox) / prox
+            return _symmetric_solve(curvature, 1e-13)
+        # A Jacobian that mixes coefficients carries the rounding of the caller's precision.
+        cutoff = max(1e-13, 4 * float(np.finfo(responses.dtype).eps))
+        solve = _symmetric_solve(prox - prox @ (prox - curvature @ prox), cutoff)
+        return lambda right: prox @ solve(prox @ right)
+
+    def _columns(self, fold: int, features: np.ndarray) -> np.ndarray:
+        is_feature = features < self._problem.design.n_features
+        design = self._design.select([fold]).take(np.searchsorted(self._used, features[is_feature]))
+        if is_feature.all():
+            columns = design.columns()[0, 0]
+        else:
+            columns = np.ones((len(features), design.n_rows))
+            columns[is_feature] = design.columns()[0, 0]
+        columns *= self._root[fold, 0, 0, features, None]
+        return columns
 
 
-def _curvature(
-    problem: Problem, x: np.ndarray, outputs: np.ndarray, features: np.ndarray, root: np.ndarray
-) -> np.ndarray | Factored:
-    """The scaled Hessian on the support, as a thin factor where that is much smaller."""
-    loss, y, w = problem.loss, problem.y, problem.weights
-    is_feature = features < problem.design.n_features
-    columns = np.ones((len(features), problem.design.n_rows))
-    columns[is_feature] = problem.design.take(features[is_feature]).columns()[0, 0]
-    columns *= root[:, None]
-    eta = (
-        x[:, -1:]
-        + (x[outputs, features] / root * (outputs == np.arange(len(x))[:, None])) @ columns
-    )
-    eta = eta if problem.offset is None else eta + problem.offset
-    if len(x) == 1 and not loss.couples_predictors:
-        columns *= np.sqrt(w * loss.curvature(eta, y, w))[0, 0]
-        return (
-            Factored(columns[None]) if len(columns) > 2 * columns.shape[1] else columns @ columns.T
-        )
-    return hessian(loss, eta[None, None], y, w, columns, outputs)[0, 0]
+def _through_rows(prox: np.ndarray, columns: np.ndarray, stiff: np.ndarray) -> Solve:
+    """Solve with ``Z Z' + diag((1 - P) / P)`` by the Woodbury identity, for a wide support.
+
+    The few coefficients that are not `stiff` get a Schur complement of their own.
+    """
+    give, held, free = prox[stiff] / (1 - prox[stiff]), columns[stiff], columns[~stiff]
+    scaled = held * np.sqrt(give)[:, None]
+    in_rows = _symmetric_solve(scaled.T @ scaled + np.eye(columns.shape[1]), 0.0)
+    rest = np.diag((1 - prox[~stiff]) / prox[~stiff])
+    in_free = _symmetric_solve(free @ in_rows(free.T) + rest, 1e-13) if len(free) else None
+
+    def solve(right: np.ndarray) -> np.ndarray:
+        result, image = np.empty_like(right), (give * right[stiff]) @ held
+        if in_free is not None:
+            result[~stiff] = in_free(right[~stiff] - free @ in_rows(image))
+            image = image + result[~stiff] @ free
+        result[stiff] = give * (right[stiff] - held @ in_rows(image))
+        return result
+
+    return solve
 
 
-def _solve(
-    prox: np.ndarray, curvature: np.ndarray | Factored, right: np.ndarray, rounding: float
-) -> np.ndarray:
-    if isinstance(curvature, Factored):
-        if prox.ndim == 1 and prox.max() < 1 - 1e-9:  # S = P (H + R) P with R = (1 - P) / P
-            metric = ((1 - prox) / prox)[None, None, None]
-            scaled = (right / prox) / metric
-            return (curvature.reflection(metric, 0.5, False)(scaled) + scaled / 2).ravel() / prox
-        curvature = curvature.factor[0] @ curvature.factor[0].T
-    if prox.ndim == 1:
-        system = curvature * prox * prox[:, None] + np.diag(prox * (1 - prox))
-    else:
-        system = prox - prox @ (prox - curvature @ prox)
-    if not np.isfinite(system).all() or not np.isfinite(right).all():
-        return np.full_like(right, np.nan)
+def _symmetric_solve(system: np.ndarray, cutoff: float) -> Solve:
+    if not np.isfinite(system).all():
+        return lambda right: np.full_like(right, np.nan)
     unit = 1 / np.sqrt(np.maximum(abs(system.diagonal()), 1e-300))
-    system *= unit * unit[:, None]
-    # A Jacobian that mixes coefficients carries the rounding of the caller's precision.
-    cutoff = 1e-13 if prox.ndim == 1 else max(1e-13, 4 * rounding)
-    solved = _definite_solve(system, right * unit, cutoff)
-    if solved is None:  # duplicate or fused columns: take the shortest solution
-        solved = np.linalg.pinv(system, rtol=cutoff, hermitian=True) @ (right * unit)
-    return solved * unit
-
-
-def _definite_solve(system: np.ndarray, right: np.ndarray, cutoff: float) -> np.ndarray | None:
+    system *= unit
+    system *= unit[:, None]
     try:
-        factor = np.linalg.cholesky(system)
+        upper = np.linalg.cholesky(system).T
     except np.linalg.LinAlgError:
-        return None
-    if factor.diagonal().min() ** 2 < 1e3 * cutoff:
-        return None
-    return scipy.linalg.cho_solve((factor.T, False), right, check_finite=False)
+        upper = np.zeros((1, 1))
+    if upper.diagonal().min() ** 2 > 1e3 * cutoff:
+        return lambda right: (
+            (
+                unit
+                * scipy.linalg.cho_solve((upper, False), (unit * right.T).T, check_finite=False).T
+            ).T
+        )
+    # Duplicate or fused columns: take the shortest solution.
+    inverse = np.linalg.pinv(system, rtol=cutoff, hermitian=True) * unit * unit[:, None]
+    return lambda right: inverse @ right

@@ -1,15 +1,34 @@
 """Fitting folds and scoring them on their held-out rows."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, as_floats, namespace, ratio
+from jaxreg.derivatives.host_linear import HostLinear
+from jaxreg.designs import Design
 from jaxreg.fitting.job import Job, Options, checked
 from jaxreg.fitting.precision import Mode
+from jaxreg.losses import Loss
+from jaxreg.problem import Problem
 from jaxreg.selection.folds import make_folds
-from jaxreg.selection.scores import HeldOut, resolve_score
+from jaxreg.selection.scores import HeldOut, Score, resolve_score
 from jaxreg.solvers.solution import Solution
+
+
+class _Rows(NamedTuple):
+    """What scoring needs besides X, for some folds."""
+
+    y: Array
+    offset: Array | None
+    held_out: Array
+    training: Array
+    y_shift: Array
+
+    def take(self, rows: np.ndarray) -> "_Rows":
+        return _Rows._make([*jax.tree.map(lambda array: array[:, rows], self[:-1]), self.y_shift])
 
 
 class Validation(Job):
@@ -31,6 +50,7 @@ class Validation(Job):
     ) -> None:
         data = checked(mode, X, y, options)
         self.score = resolve_score(score, greater_is_better, data)
+        self._named_score = not callable(score)  # a function may close over anything
         training, held_out = make_folds(data, cv, seed, groups)
         self.n_folds = len(training)
         if refit:
@@ -46,57 +66,76 @@ class Validation(Job):
         The fold of all rows is skipped. A fold with no held-out weight scores NaN.
         """
         count = min(len(solution.coef), self.n_folds - first)
-        problem = self.problem
+        problem = self.solver.problem
         if solution.columns is not None:
             problem = problem.with_design(problem.design.take(solution.columns))
-
-        def score(part: slice, rows: Any) -> Array:
-            folds = slice(first + part.start, first + part.stop)
-            design, xp = problem.design.select(folds), namespace(problem.y)
-            design = design if isinstance(rows, slice) else design.take_rows(rows)
-            y, offset, held_out, totals = as_floats(
-                (
-                    self.data.response.y,
-                    self.data.offset,
-                    self._held_out[folds],
-                    self._totals[folds, None],
-                ),
-                xp,
-                problem.dtype,
-            )
-            eta = design.dot(solution.coef[part]) + solution.intercept[part] + problem.y_shift
-            eta = eta if offset is None else eta + offset[:, rows]
-            weights = (
-                ratio(w[:, rows], totals)[:, None, None]
-                for w in (held_out, problem.raw_weights[folds])
-            )
-            values = self.score.compute(HeldOut(problem.loss, eta, y[:, rows], *weights))
-            return xp.where(totals > 0, values[..., 0, 0], xp.nan)
-
-        if namespace(problem.y) is not np:
-            return score(slice(0, count), slice(None))
+        if namespace(solution.coef, problem.y) is not np:
+            return self._differentiable_scores(problem, solution, slice(first, first + count))
         scores = np.full((count, solution.coef.shape[1]), np.nan)
         for i in np.flatnonzero(self._totals[first : first + count]):
-            everything = problem.loss.couples_rows and self.score.name == "deviance"
-            rows = slice(None) if everything else np.flatnonzero(self._held_out[first + i])
-            scores[i] = score(slice(i, i + 1), rows)[0]
+            fold = slice(first + i, first + i + 1)
+            design, rows = problem.design.select(fold), self._rows(fold)
+            if not (problem.loss.couples_rows and self.score.name == "deviance"):
+                kept = np.flatnonzero(rows.held_out)
+                design, rows = design.take_rows(kept), rows.take(kept)
+            product = design.dot(solution.coef[i : i + 1])
+            scores[i] = _score(self.score, problem.loss, product, solution.intercept[i], rows)[0]
         return scores
+
+    def _differentiable_scores(self, problem: Problem, solution: Solution, folds: slice) -> Array:
+        coef, intercept, design = solution.coef, solution.intercept, problem.design.select(folds)
+        if len(coef) > (count := folds.stop - folds.start):
+            coef, intercept = coef[:count], intercept[:count]
+        if self.solver.data_on_host:
+            shape = (*coef.shape[:-1], design.n_rows)
+            product = HostLinear(design.dot, design.transpose_dot, coef.shape, shape)(coef)
+        else:
+            product = _compiled_product(as_floats(design, jnp, coef.dtype), coef)
+        loss, rows = as_floats((problem.loss, self._rows(folds)), jnp, coef.dtype)
+        score = _compiled_score if self._named_score else _score
+        return score(self.score, loss, product, intercept, rows)
+
+    def _rows(self, folds: slice) -> _Rows:
+        problem, data = self.solver.problem, self.data
+        training, held_out = problem.raw_weights[folds], self._held_out[folds]
+        return _Rows(data.response.y, data.offset, held_out, training, problem.y_shift)
 
     def summarize(self, scores: Array) -> tuple[Array, Array]:
         """The mean over folds, each weighted by its held-out weight, and its standard error.
 
         Folds where the score is undefined at every lambda are left out.
         """
-        xp = namespace(scores)
-        defined = ~xp.isnan(scores).all(axis=-1, keepdims=True)
-        shares = defined * xp.asarray(self._totals, scores.dtype).reshape(
-            -1, *(1,) * (scores.ndim - 1)
-        )
-        shares = shares / shares.sum(axis=0)
-        scores = xp.where(defined, scores, 0)
-        mean = (shares * scores).sum(axis=0)
-        variance = (shares * (scores - mean) ** 2).sum(axis=0) / xp.maximum(
-            defined.sum(axis=0) - 1, 1
-        )
-        positive = variance != 0  # the square root has no derivative at 0
-        return mean, (positive * xp.sqrt(xp.where(positive, variance, 1))).astype(mean.dtype)
+        return (_summary if namespace(scores) is np else _compiled_summary)(scores, self._totals)
+
+    @property
+    def n_held_out(self) -> float:
+        """How many equally weighted rows the held-out scores are worth. Needs concrete weights."""
+        weights = self.data.weights[np.asarray(self._held_out).any(axis=0)]
+        return float(weights.sum() ** 2 / (weights * weights).sum())
+
+
+def _score(score: Score, loss: Loss, product: Array, intercept: Array, rows: _Rows) -> Array:
+    eta = product + intercept + rows.y_shift
+    eta = eta if rows.offset is None else eta + rows.offset
+    totals = rows.held_out.sum(axis=1, keepdims=True)
+    weights = (ratio(w, totals)[:, None, None] for w in (rows.held_out, rows.training))
+    values = score.compute(HeldOut(loss, eta, rows.y, *weights))
+    return namespace(eta).where(totals > 0, values[..., 0, 0], np.nan)
+
+
+def _summary(scores: Array, totals: Array) -> tuple[Array, Array]:
+    xp = namespace(scores)
+    defined = ~xp.isnan(scores).all(axis=-1, keepdims=True)
+    shares = defined * xp.asarray(totals, scores.dtype).reshape(-1, *(1,) * (scores.ndim - 1))
+    shares = shares / shares.sum(axis=0)
+    scores = xp.where(defined, scores, 0)
+    mean = (shares * scores).sum(axis=0)
+    variance = (shares * (scores - mean) ** 2).sum(axis=0) / xp.maximum(defined.sum(axis=0) - 1, 1)
+    positive = variance != 0  # the square root has no derivative at 0
+    return mean, (positive * xp.sqrt(xp.where(positive, variance, 1))).astype(mean.dtype)
+
+
+# Outside `jit`, differentiating these one operation at a time would cost more than the fit.
+_compiled_product = jax.jit(Design.dot)
+_compiled_score = jax.jit(_score, static_argnums=0)
+_compiled_summary = jax.jit(_summary)

@@ -42,6 +42,11 @@ class Solver:
     def _engine(self) -> HostEngine:
         return HostEngine(self.problem)
 
+    @property
+    def data_on_host(self) -> bool:
+        """Whether products with X belong in NumPy, even under a transformation."""
+        return self._name == "auto" and namespace(self.problem.y) is np
+
     def can_use_host(self, penalty: Penalty) -> bool:
         return self._on_cpu and penalty.portable and self.problem.loss.portable
 

@@ -1,0 +1,1 @@
+"""Derivatives and tuning, beside jaxopt, random search and Optuna."""

@@ -1,0 +1,27 @@
+"""Print the tables of docs/derivatives.md and docs/tuning.md."""
+
+import argparse
+
+import jax
+
+from benchmarks.gradients import cost, overfitting, search
+
+SUITES = {
+    "cost": cost.beside_the_value,
+    "jaxopt": cost.beside_jaxopt,
+    "search": search.beside_black_box_search,
+    "overfitting": overfitting.error_on_new_data,
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks.gradients", description=__doc__)
+parser.add_argument("--suite", nargs="+", choices=SUITES, default=list(SUITES))
+jax.config.update("jax_enable_x64", True)
+for name in parser.parse_args().suite:
+    print(f"\n## {name}\n")
+    try:
+        for i, row in enumerate(SUITES[name]()):
+            if i == 0:
+                print("|", " | ".join(row), "|\n" + "|---" * len(row) + "|")
+            print("|", " | ".join(map(str, row.values())), "|", flush=True)
+    except ModuleNotFoundError as error:
+        print(f"Skipped: {error.name} is not installed.")

@@ -1,0 +1,52 @@
+"""The best overall scale of the hyperparameters, on a grid that needs no limits.
+
+A gradient is zero where the penalty removes every feature, and the criterion often has several
+local minima along this direction. So descent begins only after a walk in both directions.
+"""
+
+import numpy as np
+
+from jaxreg.tuning.objective import Objective, Trial
+
+_SPACING = np.log(2.0)
+_MAX_POINTS = 60
+_NULL_SIZE = 1e-3
+
+
+def best_scale(objective: Objective, start: Trial, direction: np.ndarray) -> Trial:
+    """The best trial on the line through `start` along `direction`."""
+    grid = {0: start}
+
+    def visit(index: int) -> Trial:
+        if index not in grid:
+            grid[index] = objective(start.logs + index * _SPACING * direction)
+        return grid[index]
+
+    def lowest() -> int:
+        return min(grid, key=lambda index: (grid[index].loss, abs(index)))
+
+    for sign in (1, -1):
+        index, last, stride, strikes = 0, start, 1, 0.0
+        for _ in range(_MAX_POINTS):
+            if sign > 0 and last.size <= _NULL_SIZE:
+                break
+            index += sign * stride
+            trial, best = visit(index), grid[lowest()].loss
+            if np.array_equal(trial.logs, last.logs):  # held by the bounds
+                break
+            steady = abs(trial.size - last.size) <= 1e-3 * last.size
+            null = trial.size <= _NULL_SIZE
+            if trial.loss <= best or (null and sign < 0) or trial.loss < last.loss:
+                strikes = 0
+            elif np.isfinite(best) or sign < 0:
+                # Weak penalties are the slow ones to fit, so the way down ends sooner.
+                clearly = trial.loss - best > (0.03 if sign < 0 else 0.1) * abs(best)
+                strikes += 1 if clearly else 0.4 * (sign < 0)
+            if strikes >= 2 or (sign < 0 and steady and not null):
+                break
+            last, stride = trial, 3 if steady or null else 1
+    for _ in range(2):  # fill in what long strides skipped
+        centre = lowest()
+        visit(centre + 1)
+        visit(centre - 1)
+    return grid[lowest()]

@@ -1,0 +1,165 @@
+"""Tuning hyperparameters: overall scale first, then gradients, then shrinkage."""
+
+from collections.abc import Callable
+from typing import Any, Unpack
+
+import jax
+import numpy as np
+from tqdm import tqdm
+
+from jaxreg.fitting.job import Options, check_count
+from jaxreg.fitting.notices import ConvergenceWarning, warn
+from jaxreg.fitting.precision import computation
+from jaxreg.fitting.regression import fit
+from jaxreg.penalties import Penalty
+from jaxreg.penalties.parameters import number
+from jaxreg.selection.validation import Validation
+from jaxreg.tuning.criteria import make_criterion
+from jaxreg.tuning.descent import Descent
+from jaxreg.tuning.objective import Objective, Trial
+from jaxreg.tuning.results import History, Tuned
+from jaxreg.tuning.scale_search import best_scale
+from jaxreg.tuning.space import Space
+
+_PRIOR_VARIANCE = 9.0  # of a weight's logarithm around its common value
+_CHANCE_GAIN = 3.0  # per free weight: the gain at which half of the differences are kept
+
+
+def tune(
+    X: Any,
+    y: Any,
+    make_penalty: Callable[[Any], Penalty],
+    init: Any,
+    *,
+    cv: Any = 5,
+    criterion: Any = "cv",
+    bounds: Any = None,
+    shrinkage: float | str = "auto",
+    optimizer: Any = None,
+    steps: int = 40,
+    outer_cv: Any = None,
+    noise_variance: float | None = None,
+    seed: int = 0,
+    groups: Any = None,
+    score: Any = None,
+    greater_is_better: bool | None = None,
+    progress: bool | None = None,
+    **options: Unpack[Options],
+) -> Tuned:
+    """Choose `params` for ``make_penalty(params)`` by gradient, and refit on all rows.
+
+    The result is never worse than `init` by the criterion. `cv`, `seed`, `groups`, `score` and
+    `greater_is_better` are as in `cross_validate`, and other keywords as in `fit`.
+
+    Args:
+        make_penalty: a function that JAX can differentiate, from hyperparameters to a penalty.
+        init: a pytree of positive numbers. They are tuned on a log scale.
+        criterion: ``"cv"``; ``"loo"`` for leave-one-out, exact for ridge and approximate
+            otherwise; ``"sure"``, which needs `noise_variance`; or a function of the `Fit` on all
+            rows. For a validation set, pass ``cv=[(train, test)]``.
+        bounds: (lower, upper), each None, a number, or a pytree prefix of `init`.
+        shrinkage: how much of the differences among many weights to take back, from 0 to 1.
+            ``"auto"`` takes back more the closer their gain is to what chance would give.
+            An array of three or more entries counts as many weights, as do four lone numbers.
+        optimizer: an optax optimizer. The default, L-BFGS-B, needs no learning rate.
+        steps: the most gradients that one descent may use.
+        outer_cv: folds, given as `cv` is, in each of which tuning is repeated to estimate the
+            tuned model's score on new data.
+        progress: whether to show a bar; by default only in a terminal, after two seconds.
+    """
+    if isinstance(make_penalty, Penalty) or not callable(make_penalty):
+        raise TypeError(f"make_penalty must be a function of params, not {make_penalty!r}")
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise TypeError(f"optimizer must be an optax optimizer or None, not {optimizer!r}")
+    check_count(steps, "steps")
+    automatic = isinstance(shrinkage, str) and shrinkage == "auto"
+    share = None if automatic else number(shrinkage, "shrinkage", high=1.0)
+    scoring = {"seed": seed, "groups": groups, "score": score}
+    scoring["greater_is_better"] = greater_is_better
+    hidden = None if progress is None else not progress
+    bar = tqdm(unit="step", delay=0 if progress else 2, leave=False, disable=hidden)
+    with computation() as mode, np.errstate(all="ignore"), bar:
+        if mode.transformed:
+            raise TypeError("tune cannot run under jit, vmap or grad; cv_score can")
+        space = Space(init, bounds)
+
+        def report(trial: Trial) -> None:
+            bar.set_postfix(loss=trial.loss, refresh=False)
+            bar.update()
+
+        def search(options: Options) -> tuple[Objective, Trial, float]:
+            measure = make_criterion(
+                mode, X, y, options, criterion, noise_variance, cv=cv, **scoring
+            )
+            objective = Objective(measure, make_penalty, space, report)
+            return objective, *_search(objective, share, int(steps), optimizer)
+
+        def params_at(trial: Trial) -> Any:
+            return jax.device_put(space.params(trial.logs))
+
+        def outer_scores(job: Validation, fold: int) -> Any:
+            weights = job.problem.raw_weights[fold]
+            _, chosen, _ = search({**options, "sample_weight": weights})
+            penalty = job.one_lane(make_penalty(params_at(chosen)))
+            solution = job.solve_one(penalty, folds=slice(fold, fold + 1))
+            job.warn(solution.status, solution.gap, solution.n_iter, penalty)
+            return job.scores(solution, fold)[0]
+
+        outer = None
+        if outer_cv is not None:
+            outer = Validation(mode, X, y, options, cv=outer_cv, refit=False, **scoring)
+        objective, chosen, taken_back = search(options)
+        estimate: Any = (None, None)
+        if outer is not None:
+            scores = np.stack([outer_scores(outer, fold) for fold in range(outer.n_folds)])
+            estimate = [value[0] for value in outer.summarize(scores)]
+        trials = objective.trials
+        history = History(
+            space.params(np.stack([trial.logs for trial in trials])),
+            np.array([trial.loss for trial in trials]),
+            np.array([trial.gradient is not None for trial in trials]),
+        )
+        tuned = Tuned(
+            space.params(chosen.logs),
+            fit(X, y, make_penalty(params_at(chosen)), **options),
+            np.float64(chosen.loss),
+            np.float64(taken_back),
+            history,
+            estimate[0],
+            estimate[1],
+            objective.criterion.name,
+        )
+        return mode.deliver(tuned, objective.criterion.job.data.dtype)
+
+
+def _search(
+    objective: Objective, share: float | None, steps: int, optimizer: Any
+) -> tuple[Trial, float]:
+    """The chosen trial, and the share of the weights' differences that was taken back."""
+    pool, n_rows = objective.space.pool, objective.criterion.n_rows
+    best = objective(objective.space.start)
+    strengths = objective.space.confine(objective.accepts)
+    best = best_scale(objective, best, strengths if strengths.any() else ~strengths)
+    if np.isinf(best.loss):
+        message = (
+            "tune kept init: at every scale a fit did not converge or the loss was not finite."
+        )
+        warn(message, ConvergenceWarning)
+    n_free = len(pool) - (pool.max() + 1)
+    if n_free == 0 or share == 1 or np.isinf(best.loss):
+        return Descent(objective, best, pool).run(steps, optimizer), float(n_free > 0)
+    each = np.arange(len(pool))
+    if share == 0:
+        return Descent(objective, best, each).run(steps, optimizer), 0.0
+
+    few = min(steps, 3 * (pool.max() + 1))
+    common = Descent(objective, best, pool).run(few)
+    free = Descent(objective, common, each, 1 / (n_rows * _PRIOR_VARIANCE)).run(steps, optimizer)
+    if share is None:
+        # Like a likelihood ratio, this gain grows with the number of weights even for pure noise.
+        gain = 2 * n_rows * (common.loss - free.loss) / (abs(common.loss) + abs(free.loss) or 1)
+        share = 1 / (1 + (gain / (_CHANCE_GAIN * n_free)) ** 3)
+    shrunk = objective(free.logs + share * (common.logs - free.logs))
+    if share > 0.05:
+        shrunk = Descent(objective, shrunk, pool).run(few)
+    return (shrunk, share) if shrunk.loss <= common.loss else (common, 1.0)
