@@ -63,7 +63,7 @@ def test_an_optimizer_with_a_line_search():
 
 def test_blocks_that_differ_keep_their_strengths_and_predict_better():
     rng = np.random.default_rng(0)
-    coef = np.where(BLOCKS == 0, 0.6, 0.0)
+    X, coef = rng.standard_normal((60, 24)), np.where(BLOCKS == 0, 1.0, 0.0)
     y = X @ coef + rng.standard_normal(60)
 
     def error(**options):
