@@ -1,6 +1,7 @@
 """Data that several test files share."""
 
 import itertools
+import os
 
 import numpy as np
 
@@ -20,3 +21,8 @@ def correlated(n, p, correlation=0.7, n_signals=5, seed=0):
     coef = np.zeros(p)
     coef[rng.choice(p, min(n_signals, p), replace=False)] = 1
     return X, X @ coef + rng.standard_normal(n)
+
+
+def seeds(count):
+    """Seeds for a property test. JAXREG_TEST_FACTOR=100 runs a hundred times as many."""
+    return range(count * int(os.environ.get("JAXREG_TEST_FACTOR", "1")))

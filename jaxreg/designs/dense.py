@@ -94,6 +94,8 @@ class DenseMatrix:
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
         """``X' diag(weights) X`` for nonnegative weights, of shape (rows,) or (folds, rows)."""
+        if self.shape[0] < 500:  # NumPy's symmetric product spends longer mirroring its result
+            return (self.values.mT * weights[..., None, :]) @ self.values
         if weights.ndim == 1 and (weights == weights[0]).all():
             return weights[0] * (self.values.mT @ self.values)
         scaled = self.values * np.sqrt(weights)[..., None]

@@ -98,7 +98,7 @@ def _usable(
     array: Array, name: str, weights: Array, names: Names = None, rows: Array = None
 ) -> Array:
     """Refuse values that cannot be computed with; in rows of weight zero, replace them by 0."""
-    xp = namespace(array, weights)
+    xp = namespace(array, weights, rows)
     concrete = not is_traced(array)
     limit = _largest(array.dtype)
     if namespace(array) is np:
@@ -106,7 +106,9 @@ def _usable(
         with np.errstate(all="ignore"):
             if flat @ flat < limit**2:  # one pass, and no array as large as X
                 return array
-    per_entry = weights.reshape(-1, *(1,) * (array.ndim - 1)) if rows is None else weights[rows]
+    per_entry = (
+        weights.reshape(-1, *(1,) * (array.ndim - 1)) if rows is None else xp.asarray(weights)[rows]
+    )
     wild = ~(abs(array) < limit)
     counted = wild & (per_entry > 0)
     if concrete and not is_traced(counted) and counted.any():

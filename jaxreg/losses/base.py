@@ -65,6 +65,10 @@ class Loss:
         """The `curvature` for a Newton step, given the derivative that the last step `expected`."""
         return self.curvature(eta, y, w)
 
+    def next_expectation(self, expected: Array, predicted: Array) -> Array:
+        """Update `expected` with the derivative that a Newton step predicts."""
+        return predicted
+
     def null_scale(self, eta: Array, y: Array, w: Array) -> Array:
         """How much of the loss at the null fit `eta` could be explained: the unit of tolerances."""
         return self.value(eta, y, w)

@@ -36,6 +36,11 @@ class Huber(Loss):
             abs(residual) < self.delta, 1, doubt / xp.maximum(abs(residual), self.delta)
         )
 
+    def next_expectation(self, expected: Array, predicted: Array) -> Array:
+        return clip(
+            predicted, 0.05 * expected - 0.95 * self.delta, 0.05 * expected + 0.95 * self.delta
+        )
+
     def fenchel_gap(self, eta: Array, y: Array, w: Array, dual: Array, scale: Array) -> Array:
         xp = namespace(eta)
         theta = scale * dual

@@ -43,6 +43,16 @@ class _Events(NamedTuple):
         at_risk = risks.cumsum(axis=-1)[..., self.last]
         return at_risk - self.share * self.over_ties(risks * self.is_event) if efron else at_risk
 
+    def hazard(self, jumps: Array, efron: bool) -> Array:
+        """For each row, the sum of `jumps` over the events whose denominators it is part of."""
+        total = jumps[..., ::-1].cumsum(axis=-1)[..., ::-1][..., self.first]
+        if efron:
+            removed = jumps * self.share
+            earlier = removed[..., ::-1].cumsum(axis=-1)[..., ::-1]
+            tied = earlier[..., self.first] - (earlier - removed)[..., self.last]
+            total = total - self.is_event * tied
+        return total * (self.weights > 0)
+
 
 @pytree
 class Cox(Loss):
@@ -128,20 +138,18 @@ class Cox(Loss):
         """Each row's expected number of events."""
         events = self._events(y, w)
         _, risks, denominators = self._risks(eta, events)
-        jumps = events.mass / denominators
-        hazard = jumps[..., ::-1].cumsum(axis=-1)[..., ::-1]
-        cumulative = hazard[..., events.first]
-        if self.efron:
-            removed = (jumps * events.share)[..., ::-1].cumsum(axis=-1)[..., ::-1]
-            tied = removed[..., events.first] - (removed - jumps * events.share)[..., events.last]
-            cumulative = cumulative - events.is_event * tied
-        return (risks * cumulative * (events.weights > 0))[..., events.back]
+        return (risks * events.hazard(events.mass / denominators, self.efron))[..., events.back]
 
     def derivative(self, eta: Array, y: Array, w: Array) -> Array:
         return self.curvature(eta, y, w) - y[1]
 
     def hessian_product(self, eta: Array, y: Array, w: Array, direction: Array) -> Array:
-        return 0 * direction  # the gap's bound holds only along the gradient, so do not leave it
+        events = self._events(y, w)
+        _, risks, denominators = self._risks(eta, events)
+        direction, jumps = direction[..., events.order], events.mass / denominators
+        means = events.denominators(events.weights * risks * direction, self.efron) / denominators
+        own, shared = (events.hazard(j, self.efron) for j in (jumps, jumps * means))
+        return (risks * (own * direction - shared))[..., events.back]
 
     def hessian_correction(
         self, eta: Array, y: Array, w: Array, columns: Array, outputs: Array

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreg.backend import Array, lane_sum, namespace, ratio
+from jaxreg.backend import Array, lane_max, lane_sum, namespace, ratio
 from jaxreg.fitting.inputs import Data
 from jaxreg.losses import Loss
 from jaxreg.selection.rankings import area_under_curve, concordance
@@ -111,7 +111,10 @@ def _per_lane(function: Callable[..., Array], squeeze: bool) -> Callable[[HeldOu
         def one(mean: Array, weights: Array) -> Array:
             return function(y, mean[0] if squeeze else mean.T, sample_weight=weights)
 
-        means, weights = held.loss.mean(held.eta), held.weights[:, 0, 0]
+        means, weights = (
+            held.loss.mean(held.eta),
+            ratio(held.weights, lane_max(held.weights))[:, 0, 0],
+        )
         if namespace(means) is not np:
             return jax.vmap(jax.vmap(one, (0, None)))(means, weights)[..., None, None]
         values = [[one(mean, w) for mean in fold] for fold, w in zip(means, weights, strict=True)]

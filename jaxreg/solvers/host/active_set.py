@@ -5,14 +5,16 @@ first kink, pins that coefficient through the Schur complement, and walks on. Ev
 and none is slowed by correlation between columns.
 """
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
 
 from jaxreg.penalties import Penalty
-from jaxreg.solvers.host.hessians import Gram, invert
+from jaxreg.solvers.host.hessians import Gram
+from jaxreg.solvers.host.linalg import diagonal_of, inverse_cholesky
 
-_DAMPING = 1e-11  # keeps duplicate columns, and supports larger than the rank, solvable
+_DAMPINGS = (1e-12, 1e-9, 1e-6, 1e-2)
 _BATCH_ENTRIES = 2**21
 
 
@@ -87,21 +89,17 @@ def _walk(
     moving: np.ndarray,
 ) -> np.ndarray:
     """Newton steps, one per row, that stop coefficients at their limits one by one."""
-    diagonal = np.einsum("...ii->...i", system)
-    unit = moving / np.sqrt(diagonal + bend + 1e-290)
+    unit = moving / np.sqrt(abs(diagonal_of(system)) + bend + 1e-200)
     system *= unit[:, None]
     system *= unit[:, :, None]
-    diagonal[:] = 1 + _DAMPING
-    try:
-        inverse = invert(system.copy())
-    except np.linalg.LinAlgError:  # a Hessian formed by subtraction can be slightly indefinite
-        diagonal[:] = 1 + _DAMPING**0.5
-        inverse = np.linalg.inv(system)
-    direction = (inverse @ (residual * unit)[..., None])[..., 0]
+    # With inverse(system) = V' V the step is V' y, and pinning coefficient j projects y off column
+    # j of V. That keeps half the digits that updating the inverse itself would lose.
+    root = _inverse_root(system)
+    y = np.matvec(root, residual * unit)
     rows, pinned = np.arange(len(coef)), np.zeros((len(coef), 0, coef.shape[1]))
     result = coef.copy()
     while True:
-        move = direction * unit
+        move = np.vecmat(y, root) * unit
         limit = np.where(move > 0, upper, lower)
         room = np.where(move != 0, (limit - coef) / move, np.inf)
         each, first = np.arange(len(rows)), room.argmin(axis=1)
@@ -112,11 +110,23 @@ def _walk(
         result[rows] = coef
         if not blocked.any():
             return result
-        column = inverse[rows, first] - (pinned[each, :, first][:, None] @ pinned)[:, 0]
-        pivot = np.maximum(column[each, first], 1e-3)[:, None]
-        direction = (1 - length) * (direction - column * direction[each, first, None] / pivot)
-        pinned = np.concatenate([pinned, (column / np.sqrt(pivot))[:, None]], axis=1)
+        column = root[each, :, first]
+        for _ in range(2 if pinned.size else 0):
+            column -= np.vecmat(np.matvec(pinned, column), pinned)
+        column /= np.sqrt(np.vecdot(column, column))[:, None] + 1e-290
+        y = (1 - length) * (y - column * np.vecdot(column, y)[:, None])
+        y[~blocked] = 0
+        pinned = np.concatenate([pinned, column[:, None]], axis=1)
         unit[each, first] = 0
-        if not blocked.all():
-            kept = (rows, pinned, direction, unit, coef, lower, upper)
-            rows, pinned, direction, unit, coef, lower, upper = (a[blocked] for a in kept)
+        if blocked.mean() <= 0.5:
+            kept = (rows, root, pinned, y, unit, coef, lower, upper)
+            rows, root, pinned, y, unit, coef, lower, upper = (a[blocked] for a in kept)
+
+
+def _inverse_root(system: np.ndarray) -> np.ndarray:
+    """Damp a system with unit diagonal just enough to factorize it, if it is singular."""
+    for damping in _DAMPINGS:
+        diagonal_of(system)[:] = 1 + damping
+        with contextlib.suppress(np.linalg.LinAlgError):
+            return inverse_cholesky(system.copy())
+    return np.zeros_like(system)  # not finite: take no step

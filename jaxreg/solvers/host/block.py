@@ -46,7 +46,13 @@ class Block:
             return sets.Choice.of_everything(len(self._folds), self._p)
         step = 1.0 if penalty.convex else 1 / self._model.curvature[self._folds]
         penalty = penalty if lams == slice(None) else lanes.select(penalty, lams=lams)
-        pressure = penalty.pressure(pull, step).max(axis=(1, 2))
+        if pull.size < 2**17 or not penalty.convex:
+            pressure = penalty.pressure(pull, step).max(axis=(1, 2))
+        else:  # one fold at a time stays in cache
+            parts = [slice(fold, fold + 1) for fold in range(len(pull))]
+            pressure = np.concatenate(
+                [lanes.select(penalty, f).pressure(pull[f], step).max(axis=(1, 2)) for f in parts]
+            )
         pressure[:, self._free] = np.inf
         return sets.choose(pressure, support)
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from jaxreg.backend import lane_sum
 from jaxreg.penalties import Penalty
-from jaxreg.solvers.host.hessians import Hessian
+from jaxreg.solvers.host.hessians import Stored
+from jaxreg.solvers.host.linalg import diagonal_of
 
 _RELAXATION = 0.9
 _SNAPSHOTS = 5  # iterates that one extrapolation combines
@@ -20,7 +21,7 @@ CYCLE = _SNAPSHOTS * _STRIDE
 
 
 class DouglasRachford:
-    def __init__(self, hessian: Hessian, penalty: Penalty, metric: np.ndarray, rough: bool):
+    def __init__(self, hessian: Stored, penalty: Penalty, metric: np.ndarray, rough: bool):
         self._hessian, self._metric, self._root = hessian, metric, np.sqrt(metric)
         self._reflect = hessian.reflection(metric, _RELAXATION, rough)
         self._pieces = penalty.pieces
@@ -78,7 +79,7 @@ class DouglasRachford:
         )
         products = np.vecdot(moves[:, None], moves[:, :, None])
         plain_size = products[:, -1, -1].reshape(*plain.shape[:2], 1, 1).copy()
-        diagonal = np.einsum("...ii->...i", products)
+        diagonal = diagonal_of(products)
         products /= diagonal.sum(axis=-1)[:, None, None] + 1e-290
         diagonal += 1e-10 * diagonal + 1e-30
         mix = np.linalg.solve(products, np.ones(_SNAPSHOTS))

@@ -23,31 +23,32 @@ class FoldGrams:
 
     def __call__(self, folds: np.ndarray, index: np.ndarray) -> np.ndarray:
         """The centred and scaled Gram of the sorted columns ``index[i]`` in fold ``folds[i]``."""
-        design = self._problem.design
         grams = np.empty((*index.shape, index.shape[1]))
         for gram, fold, columns in zip(grams, folds, index, strict=True):
             self._fill(gram, fold, columns)
-            mean, gain = design.mean[fold, 0, 0, columns], design.gain[fold, 0, 0, columns]
-            gram -= np.multiply.outer(self._totals[fold] * mean, mean)
-            gram *= np.multiply.outer(gain / self._totals[fold], gain)
         return grams
 
     def _fill(self, gram: np.ndarray, fold: int, columns: np.ndarray) -> None:
-        slots = self._slot[columns]
-        self._gram[slots, : len(self._columns)].take(slots, axis=1, out=gram, mode="clip")
-        held_out = np.flatnonzero(self._held_out[fold])
-        if len(held_out) == 0:
-            return
-        weights = self._problem.raw_weights[fold]
-        kept = np.flatnonzero(weights)
-        if len(held_out) < len(kept):
+        design, weights = self._problem.design, self._problem.raw_weights[fold]
+        mean, gain = design.mean[fold, 0, 0, columns], design.gain[fold, 0, 0, columns]
+        held_out, kept = np.flatnonzero(self._held_out[fold]), np.flatnonzero(weights)
+        subtract = len(held_out) < len(kept)
+        if subtract:
+            slots = self._slot[columns]
+            for start in range(0, len(slots), 64):  # a few whole rows at a time stay in cache
+                rows = self._gram[slots[start : start + 64], : len(self._columns)]
+                rows.take(slots, axis=1, out=gram[start : start + 64], mode="clip")
             before = gram.diagonal().copy()
-            gram -= self._matrix.block(held_out, columns).gram(self._held_out[fold, held_out])
-            constant = self._problem.design.gain[fold, 0, 0, columns] == 0
-            if (constant | (gram.diagonal() > 1e-3 * before)).all():
-                return
-        # Subtracting would be slower here, or would cancel: the held-out rows hold an outlier.
-        gram[:] = self._matrix.block(kept, columns).gram(weights[kept])
+            if len(held_out):
+                gram -= self._matrix.block(held_out, columns).gram(self._held_out[fold, held_out])
+            subtract = ((gain == 0) | (gram.diagonal() > 1e-3 * before)).all()
+        if not subtract:  # it would be slower, or would cancel: a held-out row is an outlier
+            gram[:] = self._matrix.block(kept, columns).gram(weights[kept])
+        for start in range(0, len(columns), 64):
+            rows, part = gram[start : start + 64], slice(start, start + 64)
+            rows -= (self._totals[fold] * mean[part, None]) * mean
+            rows *= gain / self._totals[fold]
+            rows *= gain[part, None]
 
     def include(self, wanted: np.ndarray) -> None:
         """Make the sorted columns `wanted` available to the calls that follow."""

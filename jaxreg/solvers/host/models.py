@@ -8,7 +8,7 @@ from jaxreg.backend import lane_sum
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Evaluation, Problem, evaluate
 from jaxreg.solvers.host.grams import FoldGrams
-from jaxreg.solvers.host.hessians import Factored, Gram, Hessian
+from jaxreg.solvers.host.hessians import Factored, Gram, Hessian, MatrixFree, form_for
 from jaxreg.solvers.host.subproblem import Effort, Subproblem
 from jaxreg.solvers.host.working_set import WorkingSet, everything, gather, pool, scatter
 
@@ -93,12 +93,12 @@ class LeastSquares(Model):
         return super().pull(coef, intercept) if coef.any() else self.null_pull
 
     def _looks_up(self, index: np.ndarray) -> bool:
-        n = self.problem.design.n_rows
-        return self.full_grams is None and n > _FEW_ROWS and index.shape[1] <= 2 * n
+        matrix = self.problem.design.matrix
+        many_rows = matrix.shape[0] > _FEW_ROWS
+        return self.full_grams is None and many_rows and form_for(matrix, index.shape[1]) is Gram
 
     def hessian(self, folds: np.ndarray, index: np.ndarray) -> Hessian:
-        n, p = self.problem.design.matrix.shape
-        m = index.shape[1]
+        m, p = index.shape[1], self.problem.design.n_features
         if self.full_grams is not None:
             if m == p:
                 return Gram(self.full_grams[folds])
@@ -106,17 +106,26 @@ class LeastSquares(Model):
             return Gram(np.stack([self.full_grams[f][i].take(i, axis=1) for f, i in pairs]))
         if self._looks_up(index):
             return Gram(self._grams(folds, index))
+        form = form_for(self.problem.design.matrix, m)
+        if form is MatrixFree:
+            design, w = (
+                self.problem.design.select(folds).take_per_fold(index),
+                self.problem.weights[folds],
+            )
+            return MatrixFree(lambda v: design.transpose_dot(w * design.dot(v)), design.variance)
         factor = self._factor(folds, index)
-        return Factored(factor) if m > 2 * n else Gram(factor @ factor.mT)
+        return Factored(factor) if form is Factored else Gram(factor @ factor.mT)
 
-    def whole_hessian(self, fold: int) -> Hessian:
+    def whole_hessian(self, fold: int) -> Gram | Factored:
         """One fold's Hessian in all features, in whichever form is smaller."""
         n, p = self.problem.design.matrix.shape
         folds, index = np.array([fold]), everything(1, p)
         if p > n:
             return Factored(self._factor(folds, index))
-        self.begin_round(index)
-        return self.hessian(folds, index)
+        if self.full_grams is not None:
+            return Gram(self.full_grams[folds])
+        self._grams.include(index[0])
+        return Gram(self._grams(folds, index))
 
     def _factor(self, folds: np.ndarray, index: np.ndarray) -> np.ndarray:
         columns = self.problem.design.select(folds).take_per_fold(index).columns()

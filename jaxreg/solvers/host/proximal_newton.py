@@ -9,6 +9,7 @@ import dataclasses
 import numpy as np
 
 from jaxreg.backend import lane_max, lane_sum
+from jaxreg.designs import Matrix
 from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Problem
 from jaxreg.solvers.host.models import Improvement, Model
@@ -31,12 +32,12 @@ class GeneralLoss(Model):
     def improve(
         self, folds: np.ndarray, penalty: Penalty, start: WorkingSet, effort: Effort
     ) -> Improvement:
-        problem = self.problem.select(folds)
+        problem, matrix = self.problem.select(folds), self.problem.design.matrix
         problem = dataclasses.replace(problem, design=problem.design.take_per_fold(start.features))
         # Where Huber's quadratic zone holds few rows, each lambda has a Hessian of its own.
         sharp = problem.loss.residual_only and problem.null_curvature.min() < 0.3
         if not (sharp or effort.stalls) or start.coef.shape[1] == 1:
-            return _Descent(problem, penalty, start, effort).run()
+            return _Descent(problem, penalty, start, effort, matrix).run()
         results = []
         for lane in range(start.coef.shape[1]):
             one = slice(lane, lane + 1)
@@ -44,7 +45,9 @@ class GeneralLoss(Model):
                 coef=start.coef[:, one], pull=start.pull[:, one], intercept=start.intercept[:, one]
             )
             share = effort._replace(aim=effort.aim[:, one])
-            results.append(_Descent(problem, lanes.select(penalty, lams=one), own, share).run())
+            results.append(
+                _Descent(problem, lanes.select(penalty, lams=one), own, share, matrix).run()
+            )
         joined = [
             np.concatenate(field, axis=1) for field in zip(*(r[:4] for r in results), strict=True)
         ]
@@ -52,7 +55,10 @@ class GeneralLoss(Model):
 
 
 class _Descent:
-    def __init__(self, problem: Problem, penalty: Penalty, start: WorkingSet, effort: Effort):
+    def __init__(
+        self, problem: Problem, penalty: Penalty, start: WorkingSet, effort: Effort, matrix: Matrix
+    ):
+        self._matrix = matrix
         self._problem, self._penalty, self._effort, self._start = problem, penalty, effort, start
         self._coef, self._intercept = start.coef, start.intercept
         for piece in penalty.pieces:  # an extrapolated start may be out of bounds
@@ -82,14 +88,18 @@ class _Descent:
                 here = self._start._replace(coef=self._coef, pull=pull, drift=drift)
                 eta, slopes = (a[np.arange(folds), reference, None] for a in (self._eta, expected))
                 curvature = loss.model_curvature(eta, y, w, slopes)
-                model = QuadraticModel(problem, self._penalty, here, effort, eta, curvature)
+                model = QuadraticModel(
+                    problem, self._penalty, here, effort, eta, curvature, self._matrix
+                )
                 n_models += 1
             budget = effort._replace(aim=aim, max_iter=effort.max_iter - n_iter)
             outcome, shift = model.minimize(self._coef, pull, slope, budget)
             n_iter += max(outcome.n_iter, 1)
             change = problem.design.dot(outcome.coef - self._coef) + shift
             if loss.residual_only:
-                expected = loss.derivative(self._eta, y, w) + curvature * change
+                expected = loss.next_expectation(
+                    expected, loss.derivative(self._eta, y, w) + curvature * change
+                )
             length = self._search(outcome.coef, shift, change, rows)
 
             rows, pull, slope = self._gradient()
@@ -135,7 +145,8 @@ class _Descent:
             if not refused.any():
                 break
             # No useful step moves a predictor by hundreds, however much the model asks for.
-            longest = np.inf if self._problem.loss.residual_only else 20 / lane_max(abs(change))
+            reach = lane_max(abs(change) * (self._problem.weights > 0))
+            longest = np.inf if self._problem.loss.residual_only else 20 / reach
             shorter = np.fmin(length / 2, longest) * (halvings < _MAX_HALVINGS - 1)
             length = np.where(refused, shorter, length)
             trial = np.where(length == 1, target, coef + length * (target - coef))

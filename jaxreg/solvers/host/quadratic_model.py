@@ -3,12 +3,15 @@
 import jax
 import numpy as np
 
+from jaxreg.designs import Matrix
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem
 from jaxreg.problem.newton import hessian, pseudo_inverse
-from jaxreg.solvers.host.hessians import Coupled, Factored, Gram, Hessian
+from jaxreg.solvers.host.hessians import Coupled, Factored, Gram, Hessian, MatrixFree, form_for
 from jaxreg.solvers.host.subproblem import Effort, Outcome, Subproblem
 from jaxreg.solvers.host.working_set import WorkingSet
+
+_MAX_DENSE = 2**25  # entries of the dense columns that a coupled Hessian is formed from
 
 
 class QuadraticModel:
@@ -22,19 +25,27 @@ class QuadraticModel:
         effort: Effort,
         eta: np.ndarray,
         curvature: np.ndarray,
+        matrix: Matrix,
     ) -> None:
+        """`problem` is on the working set; `matrix` is all of X, whose size sets memory limits."""
         k, m = self._shape = start.coef.shape[2:]
         loss, w = problem.loss, problem.weights
         self._entries: np.ndarray | None = None
-        if k == 1 and not loss.couples_predictors:
-            self._hessian = self._with_diagonal_curvature(problem, w * curvature)
+        if k > 1 and _treats_entries_alike(penalty):  # most features serve only a few classes
+            pressed = penalty.pressure(start.pull, 1 / effort.curvature) > 0.9
+            wanted = (pressed | (start.coef != 0) | penalty.unpenalized()).any(axis=(0, 1))
+            self._entries = np.flatnonzero(wanted) if wanted.any() else np.zeros(1, int)
+            penalty = penalty.take((self._entries % m)[None, None, None])
+        entries = np.arange(k * m) if self._entries is None else self._entries
+        form = form_for(matrix, len(entries), thin=k == 1)
+        diagonal = k == 1 and not loss.couples_predictors
+        if form is MatrixFree or not (diagonal or len(entries) * matrix.shape[0] < _MAX_DENSE):
+            self._hessian = self._matrix_free(problem, eta, curvature)
+        elif diagonal:
+            self._hessian = self._with_diagonal_curvature(problem, w * curvature, form)
+        elif form is Factored:
+            self._hessian = self._with_coupled_rows(problem, eta)
         else:
-            entries = np.arange(k * m)
-            if k > 1 and _treats_entries_alike(penalty):  # most features serve only a few classes
-                pressed = penalty.pressure(start.pull, 1 / effort.curvature) > 0.85
-                wanted = (pressed | (start.coef != 0) | penalty.unpenalized()).any(axis=(0, 1))
-                entries = self._entries = np.flatnonzero(wanted) if wanted.any() else entries[:1]
-                penalty = penalty.take((entries % m)[None, None, None])
             gram = self._with_any_curvature(problem, eta, w * curvature, *np.divmod(entries, m))
             self._hessian = gram if k == 1 or self._entries is not None else Coupled(gram, k)
         coef, pull, drift = map(self._packed, (start.coef, start.pull, start.drift))
@@ -43,15 +54,53 @@ class QuadraticModel:
         # The more a new Hessian would cost, the slower the progress that this one is kept through.
         self.patience = 0.3 if coef[0, 0].size < 100 else 0.7
 
-    def _with_diagonal_curvature(self, problem: Problem, weights: np.ndarray) -> Hessian:
+    def _with_diagonal_curvature(
+        self, problem: Problem, weights: np.ndarray, form: type
+    ) -> Hessian:
         design = problem.design
         total = np.maximum(weights.sum(axis=-1, keepdims=True), 1e-300)
         self._intercept_inverse = problem.fit_intercept / total
         self._coupling = design.transpose_dot(weights)
-        if design.n_features <= 2 * design.n_rows:
+        if form is Gram:
             return Gram(design.gram(weights, recentre=problem.fit_intercept))
         centre = self._coupling * self._intercept_inverse
         return Factored(((design.columns() - centre.mT) * np.sqrt(weights))[:, 0])
+
+    def _with_coupled_rows(self, problem: Problem, eta: np.ndarray) -> Hessian:
+        """Factor the loss's own Hessian, which is small when rows are few. It has no intercept."""
+        columns, n = problem.design.columns(), problem.design.n_rows
+        own = hessian(problem.loss, eta, problem.y, problem.weights, np.eye(n), np.zeros(n, int))
+        values, vectors = np.linalg.eigh(own)
+        self._intercept_inverse, self._coupling = (
+            np.zeros((1, 1)),
+            np.zeros_like(columns[..., :1].mT),
+        )
+        return Factored((columns @ (vectors * np.sqrt(np.maximum(values, 0))[..., None, :]))[:, 0])
+
+    def _matrix_free(self, problem: Problem, eta: np.ndarray, curvature: np.ndarray) -> Hessian:
+        design, loss, w, k = problem.design, problem.loss, problem.weights, self._shape[0]
+
+        def in_rows(change: np.ndarray) -> np.ndarray:
+            if loss.couples_predictors:
+                return w * loss.hessian_product(eta, problem.y, w, change)
+            return w * curvature * change
+
+        def product(v: np.ndarray) -> np.ndarray:
+            change = design.dot(self._unpacked(v))
+            shift = self._intercept_inverse @ (self._coupling @ v.reshape(*v.shape[:2], -1, 1))
+            return self._packed(design.transpose_dot(in_rows(change - shift)))
+
+        of_intercepts = in_rows(np.eye(k)[None, :, :, None])
+        self._intercept_inverse = (
+            pseudo_inverse(of_intercepts.sum(axis=-1)[:, None]) * problem.fit_intercept
+        )
+        self._coupling = self._packed(design.transpose_dot(of_intercepts)).reshape(len(w), 1, k, -1)
+        typical = (w * curvature).sum(axis=-1, keepdims=True).mean(axis=-2, keepdims=True)
+        diagonal = typical * design.variance
+        return MatrixFree(
+            product,
+            diagonal if self._entries is None else diagonal[..., self._entries % self._shape[1]],
+        )
 
     def _with_any_curvature(
         self,

@@ -17,7 +17,7 @@ def decomposable_rates(model: LeastSquares, penalty: Penalty, n_lams: int) -> np
     matrix = model.problem.design.matrix
     n, p = matrix.shape
     rates = penalty.ridge_rates()
-    too_large = min(n, p) > _MAX_DECOMPOSITION or (p > n and n * p > 2**25 + matrix.n_stored)
+    too_large = min(n, p) > _MAX_DECOMPOSITION or (p > n and n * p > 2**23 + matrix.n_stored)
     if rates is None or rates.shape[2] > 1 or too_large:
         return None
     rates = np.broadcast_to(rates, (model.problem.n_folds, n_lams, 1, rates.shape[-1]))

@@ -9,14 +9,16 @@ from jaxreg.backend import lane_max, lane_sum, ratio
 from jaxreg.penalties import Penalty
 from jaxreg.solvers.host.active_set import active_set
 from jaxreg.solvers.host.douglas_rachford import CYCLE, DouglasRachford
-from jaxreg.solvers.host.hessians import Gram, Hessian
+from jaxreg.solvers.host.hessians import Gram, Hessian, MatrixFree
 from jaxreg.solvers.host.working_set import WorkingSet
+from jaxreg.solvers.proximal_gradient import Composite, proximal_gradient
+from jaxreg.solvers.splitting import davis_yin
 
 _K = 0.3
 _SP = 100
 _MO = 3
 _CY = 8
-_NEWTON = 1.5
+_NEWTON = 3.5
 _EPS = float(np.finfo(float).eps)
 
 
@@ -62,6 +64,8 @@ class Subproblem:
 
     def solve(self, linear: np.ndarray, effort: Effort) -> Outcome:
         """Split while that is the cheaper way on; finish the slow lanes with Newton steps."""
+        if isinstance(self._hessian, MatrixFree):
+            return self._descend(linear, effort)
         n_lanes, n_iter = math.prod(self._coef.shape[:2]), 0
         if not (
             self._splitting is None and self._newton_is_cheaper(n_lanes, 4 + 9 * effort.stalls**2)
@@ -79,6 +83,28 @@ class Subproblem:
             self._splitting.restart(self._coef, subgradient)
         drift = _largest(self._coef - self._start.coef, error)
         return Outcome(self._coef, subgradient, 0.0, residual, error, drift, n_iter + steps)
+
+    def _descend(self, linear: np.ndarray, effort: Effort) -> Outcome:
+        """Without a matrix to factorize, fall back on the general solvers."""
+
+        def gradient(coef: np.ndarray) -> np.ndarray:
+            return self._hessian.product(coef) - linear
+
+        def finished(coef: np.ndarray, residual: np.ndarray) -> np.ndarray:
+            return effort.error(coef, np.minimum(abs(residual), 1e100)) <= 1
+
+        pieces = self._penalty.pieces
+        proximals = tuple(
+            lambda v, step, piece=piece: piece.proximal_map(step)(v) for piece in pieces
+        )
+        objective = Composite(gradient, proximals, self._even(self._diagonal), 1.0, affine=True)
+        method = proximal_gradient if len(pieces) == 1 else davis_yin
+        coef, residual, n_iter = method(objective, self._coef, finished, effort.max_iter, True)
+        self._coef, error = coef, effort.error(coef, abs(residual))
+        subgradient = residual - gradient(coef)
+        return Outcome(
+            coef, subgradient, 0.0, abs(residual), error, self._start.drift, int(n_iter.max())
+        )
 
     def _split(self, linear: np.ndarray, effort: Effort) -> tuple[Outcome, bool]:
         splitting = self._splitting = self._splitting or self._factorize(effort)
@@ -119,6 +145,7 @@ class Subproblem:
 
     def _factorize(self, effort: Effort) -> DouglasRachford:
         hessian, penalty, start = self._hessian, self._penalty, self._start
+        assert not isinstance(hessian, MatrixFree)
         metric = self._metric(effort.stalls)
         try:
             splitting = DouglasRachford(hessian, penalty, metric, rough=effort.stalls == 0)

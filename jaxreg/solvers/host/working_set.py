@@ -68,7 +68,10 @@ def choose(pressure: np.ndarray, support: np.ndarray) -> Choice:
     pressed = pressure > 1
     if m > 0.85 * p:
         return Choice.of_everything(n_folds, p)._replace(pressed=pressed)
-    features = np.argpartition(pressure, p - m, axis=1)[:, p - m :]
+    candidates = np.flatnonzero(pressure.max(axis=0) > _MARGIN - 0.1)
+    if len(candidates) < m:
+        candidates = np.arange(p)
+    features = candidates[np.argpartition(pressure[:, candidates], -m, axis=1)[:, -m:]]
     return Choice(np.sort(features, axis=1), pressed.sum(axis=1) <= m, pressed)
 
 

@@ -1,0 +1,72 @@
+"""Stacks of products and inverses, arranged the way BLAS runs them fastest."""
+
+import numpy as np
+
+_PANEL = 32
+# BLAS multiplies without first repacking its operands when m * n * k is at most this.
+_UNPACKED = 10**6
+
+
+def times(v: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """Multiply each fold's vectors, of shape (folds, ..., m), by its matrix."""
+    folds, m, n = matrices.shape
+    flat = v.reshape(folds, 1, -1, m)
+    rows = flat.shape[2]
+    width = _UNPACKED // (rows * m) // _PANEL * _PANEL
+    if rows == 1 or not 0 < width < n or not matrices.flags.c_contiguous:
+        return (flat[:, 0] @ matrices).reshape(*v.shape[:-1], n)
+    result = np.empty((folds, rows, n), matrices.dtype)
+    whole = n - n % width
+
+    def panels(array: np.ndarray) -> np.ndarray:
+        return array[..., :whole].reshape(folds, array.shape[1], -1, width).swapaxes(1, 2)
+
+    np.matmul(flat, panels(matrices), out=panels(result))
+    np.matmul(flat[:, 0], matrices[..., whole:], out=result[..., whole:])
+    return result.reshape(*v.shape[:-1], n)
+
+
+def diagonal_of(matrices: np.ndarray) -> np.ndarray:
+    """A writable view."""
+    return np.einsum("...ii->...i", matrices)
+
+
+def inverse_cholesky(matrices: np.ndarray) -> np.ndarray:
+    """The inverse of the lower Cholesky factor of each matrix. Overwrites `matrices`.
+
+    Working in panels leaves nearly everything to matrix products, which are several times faster
+    than NumPy's inverse, keep float32, and release the interpreter lock.
+    """
+    m = matrices.shape[-1]
+    inverse, upper = np.zeros(matrices.shape, matrices.dtype), matrices
+    for start in range(0, m, _PANEL):
+        stop = min(start + _PANEL, m)
+        left, rows = upper[:, :start, start:stop].mT, matrices[:, start:stop, start:]
+        if start:
+            rows = rows - left @ upper[:, :start, start:]
+        corner = inverse[:, start:stop, start:stop]
+        corner[:] = np.linalg.inv(np.linalg.cholesky(rows[..., : stop - start]))
+        upper[:, start:stop, stop:] = corner @ rows[..., stop - start :]
+        left = -corner @ left
+        for first in range(0, start, 3 * _PANEL):  # skips the zeros above the diagonal
+            columns = slice(first, min(first + 3 * _PANEL, start))
+            np.matmul(
+                left[..., first:],
+                inverse[:, first:start, columns],
+                out=inverse[:, start:stop, columns],
+            )
+    return inverse
+
+
+def invert(matrices: np.ndarray) -> np.ndarray:
+    """Invert a stack of positive definite matrices, overwriting it."""
+    m = matrices.shape[-1]
+    if m <= 2 * _PANEL:
+        return np.linalg.inv(matrices)
+    half, result = inverse_cholesky(matrices), matrices
+    for start in range(0, m, 2 * _PANEL):
+        rows = slice(start, start + 2 * _PANEL)
+        lower = half[:, start:, : rows.stop]
+        np.matmul(half[:, start:, rows].mT, lower, out=result[:, rows, : rows.stop])
+        result[:, :start, rows] = result[:, rows, :start].mT
+    return result
