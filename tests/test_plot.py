@@ -40,6 +40,10 @@ def test_path(ax, x, positions):
     (top,) = ax.child_axes
     sizes = dict(zip(top.get_xticks().round(6), top.get_xticklabels(), strict=True))
     assert [sizes[position].get_text() for position in positions] == ["1", "2", "3"]
+    ax.set_xlim(0, 5)
+    points = np.c_[positions, [0, 0, 0]]
+    above, below = (each.transData.transform(points)[:, 0] for each in (top, ax))
+    np.testing.assert_allclose(above, below)
 
 
 def test_ridge_path_against_degrees_of_freedom(ax):
@@ -51,7 +55,8 @@ def test_ridge_path_against_degrees_of_freedom(ax):
 
 def test_path_of_several_responses(ax):
     path = jaxreg.path(H, np.c_[Y, -Y], jaxreg.lasso, [2, 1])
-    np.testing.assert_allclose(curves(plot.path(path, output=1, ax=ax))["x0"][:, 1], [-1, -2])
+    plot.path(path, output=1, scale=[10, 1, 1], ax=ax)
+    np.testing.assert_allclose(curves(ax)["x0"][:, 1], [-10, -20])
     with pytest.raises(ValueError, match="output"):
         plot.path(path, ax=ax)
 
@@ -72,9 +77,25 @@ def test_surface_puts_each_row_on_its_own_lambdas(ax, search):
         edges = mesh.get_coordinates()[0, :, 0]
         np.testing.assert_allclose(np.sqrt(edges[1:] * edges[:-1]), lams[::-1])
         np.testing.assert_allclose(mesh.get_array()[0], mean[::-1])
+    assert ax.get_xlim()[0] < search.lams.min() and search.lams.max() < ax.get_xlim()[1]
     assert list(curves(ax)["best"][0]) == [search.lam_min, search.mean.min(axis=1).argmin()]
     with pytest.raises(ValueError, match="over"):
         plot.cv_surface(search, "gamma", ax=ax)
+
+
+def test_tuning_history(ax):
+    init = {"l1": 0.1, "blocks": np.array([0.1, 0.2])}
+
+    def penalty(params):
+        return jaxreg.lasso(params["l1"]) + jaxreg.ridge(1.0, params["blocks"][np.arange(6) // 3])
+
+    tuned = jaxreg.tune(*correlated(40, 6), penalty, init, steps=3)
+    assert plot.tuning(tuned, ax=ax) is ax
+    np.testing.assert_array_equal(curves(ax)["tried"][:, 1], tuned.history.loss)
+    assert curves(ax)["best so far"][-1, 1] == tuned.history.loss.min()
+    drawn = curves(plot.tuning(tuned, "params"))
+    assert set(drawn) == {"l1", "blocks[0]", "blocks[1]"}
+    np.testing.assert_array_equal(drawn["blocks[1]"][:, 1], tuned.history.params["blocks"][:, 1])
 
 
 def test_penalty_contours(ax):

@@ -9,7 +9,7 @@ from jaxreg.problem import Problem
 
 _EPS = np.finfo(float).eps
 _GRAM_ERROR = 1e-9  # the relative error in a shrinkage factor that the fast route may make
-_BLOCK_ENTRIES = 2**21
+_BLOCK_ENTRIES = 2**23
 
 
 class Spectrum(NamedTuple):
@@ -45,20 +45,15 @@ class Whitened:
 
     def spectrum(self, weakest: float) -> Spectrum:
         """Accurate for every lambda from `weakest` up."""
-        n, p = len(self.rows), len(self._penalized)
-        if p:
-            n_free = self.free_basis.shape[1]
-            wide = p >= n - n_free
-            tall = self._columns(self._penalized[:0] if wide else self._penalized)
-            values, vectors = np.linalg.eigh(self._kernel() if wide else tall.T @ tall)
-            values, vectors = values[n_free * wide :], vectors[:, n_free * wide :]
-            # A Gram matrix is much faster, but knows each eigenvalue only to eps times the largest.
-            if len(values) and _EPS * values[-1] < _GRAM_ERROR * (values[0] + weakest):
-                first = np.searchsorted(values, 8 * _EPS * values[-1], side="right")
-                values, vectors = values[first:], vectors[:, first:]
-                return Spectrum(vectors if wide else tall @ (vectors / np.sqrt(values)), values)
-        left, singular, _ = self._svd()
-        return Spectrum(left, singular**2)
+        n_free, p = self.free_basis.shape[1], len(self._penalized)
+        if p >= len(self.rows) - n_free > 0:
+            found = _eigen(self._kernel(), n_free, weakest)
+        else:
+            found = _through_gram(self._columns(self._penalized), weakest) if p else None
+        if found is None:
+            left, singular, _ = self._svd()
+            return Spectrum(left, singular**2)
+        return found
 
     def solution_map(self, lam: float) -> tuple[np.ndarray, Spectrum]:
         """The matrix that takes the weighted response to the coefficients, in the units of X."""
@@ -87,17 +82,48 @@ class Whitened:
 
     def _columns(self, index: np.ndarray) -> np.ndarray:
         raw = self._raw_columns(index)
-        return self._projected(raw) if len(self._free) else raw  # the design is centred already
+        if not len(self._free):
+            return raw  # the design is centred already
+        columns = self._projected(raw)
+        # What is left of a column that the free ones explain is rounding, and must not be fitted.
+        return columns * (abs(columns).max(axis=0) > 1e3 * _EPS * abs(raw).max(axis=0))
 
     def _raw_columns(self, index: np.ndarray) -> np.ndarray:
         design = self._design if len(index) == self._design.n_features else self._design.take(index)
         columns = design.matrix.to_dense() - design.mean[0, 0]
-        columns *= design.gain[0, 0] * self._unit[index]
-        columns *= self.root_weights[:, None]
+        for factor in (design.gain[0, 0] * self._unit[index], self.root_weights[:, None]):
+            if (factor != 1).any():
+                columns *= factor
         return columns
 
     def _projected(self, columns: np.ndarray) -> np.ndarray:
         return columns - self.free_basis @ (self.free_basis.T @ columns)
+
+
+def _eigen(gram: np.ndarray, n_null: int, weakest: float) -> Spectrum | None:
+    """Much faster than an SVD, but it knows each value only to eps times the largest."""
+    values, vectors = np.linalg.eigh(gram)
+    if _EPS * values[-1] >= _GRAM_ERROR * (values[n_null] + weakest):
+        return None
+    first = max(n_null, int(np.searchsorted(values, 8 * _EPS * values[-1], side="right")))
+    return Spectrum(vectors[:, first:], values[first:])
+
+
+def _through_gram(columns: np.ndarray, weakest: float) -> Spectrum | None:
+    gram = columns.T @ columns
+    if found := _eigen(gram, 0, weakest):
+        return Spectrum(columns @ (found.vectors / np.sqrt(found.values)), found.values)
+    # If only the columns' units spoil the eigenvalues, a Cholesky factor is still accurate.
+    sizes = np.sqrt(gram.diagonal())
+    if sizes.min() < 1e-150:
+        return None
+    balanced = gram / sizes / sizes[:, None]
+    values = np.linalg.eigvalsh(balanced)
+    if _EPS * values[-1] >= _GRAM_ERROR * values[0]:
+        return None
+    factor = np.linalg.cholesky(balanced).T * sizes
+    left, singular, _ = graded_svd(factor)
+    return Spectrum(columns @ scipy.linalg.solve_triangular(factor, left), singular**2)
 
 
 def graded_svd(

@@ -28,10 +28,15 @@ def lambda_axis(ax: Axes, lams: np.ndarray) -> None:
 
 def support_on_top(ax: Axes, positions: np.ndarray, sizes: np.ndarray) -> None:
     """Write the number of selected features above evenly spaced points."""
-    scaled = ax.xaxis.get_transform().transform(positions)
+    scale = ax.xaxis.get_transform()
+    scaled = scale.transform(positions)
     wanted = np.linspace(scaled.min(), scaled.max(), 7)
     shown = np.unique(abs(scaled - wanted[:, None]).argmin(axis=1))
-    top = ax.secondary_xaxis("top")
+    # Not a secondary axis, which follows only linear and logarithmic scales.
+    top = ax.inset_axes((0, 1, 1, 1e-10), xlim=ax.get_xlim(), yticks=[], navigate=False)
+    top.set_xscale("function", functions=(scale.transform, scale.inverted().transform))
+    ax.callbacks.connect("xlim_changed", lambda changed: top.set_xlim(changed.get_xlim()))
     top.set_xticks(positions[shown], [str(size) for size in sizes[shown]])
-    top.minorticks_off()
+    top.xaxis.tick_top()
+    top.xaxis.set_label_position("top")
     top.set_xlabel("Selected features")

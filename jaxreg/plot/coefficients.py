@@ -15,6 +15,7 @@ def path(
     x: str = "lambda",
     *,
     df: Any = None,
+    scale: Any = None,
     labels: int = 10,
     output: int | None = None,
     ax: Axes | None = None,
@@ -26,6 +27,7 @@ def path(
         x: "lambda" (on a log scale), "l1" for the L1 norm, or "df" for degrees of freedom.
         df: one value per lambda, such as `ridge_diagnostics` gives. By default those of an
             `information_criteria` result, or else the lasso's: the number of selected features.
+        scale: one multiplier per feature. ``X.std(axis=0)`` makes unlike units comparable.
         labels: how many features to colour and name, largest first.
         output: the position of the response or class to draw, if there are several.
     """
@@ -34,6 +36,10 @@ def path(
         raise TypeError(f"result must be a Path or hold one, but is a {type(result).__name__}")
     order = np.argsort(-np.asarray(fits.lams), kind="stable")
     coef = _one_output(fits, output)[order]
+    if scale is not None:
+        if np.size(scale) != coef.shape[1] or np.ndim(scale) == 0:
+            raise ValueError(f"scale must have one value for each of the {coef.shape[1]} features")
+        coef = coef * np.asarray(scale, float).ravel()
     lams, sizes = np.asarray(fits.lams)[order], np.asarray(fits.n_selected)[order]
     if x == "lambda":
         positions, title = lams, ""
@@ -50,7 +56,7 @@ def path(
         lambda_axis(ax, lams)
     else:
         ax.set_xlabel(title)
-    ax.set_ylabel("Coefficient")
+    ax.set_ylabel("Coefficient" if scale is None else "Scaled coefficient")
     ranked = np.argsort(-abs(coef[-1]), kind="stable")
     ranked = ranked[coef.any(axis=0)[ranked]]
     if len(ranked) > labels:

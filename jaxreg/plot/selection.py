@@ -5,6 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import BoundaryNorm, Normalize
 from matplotlib.ticker import MaxNLocator
 
 from jaxreg.plot.canvas import axes_or_new, lambda_axis, literal, support_on_top
@@ -50,25 +51,22 @@ def cv_surface(result: CrossValidation, over: str | None = None, *, ax: Axes | N
 
     ax = axes_or_new(ax)
     lambda_axis(ax, lams)
-    # Colour only the better scores: the null fit's would flatten the valley.
-    upwards = result.greater_is_better
-    limits = np.quantile(mean[np.isfinite(mean)], [0.25, 1] if upwards else [0, 0.75])
+    # Each colour covers equally many cells, or the null fit's score would flatten the valley.
+    levels = np.unique(np.quantile(mean[np.isfinite(mean)], np.linspace(0, 1, 21)))
+    colours: dict[str, Any] = {
+        "norm": BoundaryNorm(levels, 256, clip=True) if len(levels) > 2 else Normalize(),
+        "cmap": "viridis" if result.greater_is_better else "viridis_r",
+    }
     scale = ax.xaxis.get_transform()
-    for row, (row_lams, values) in enumerate(zip(lams, mean, strict=True)):
-        edges = scale.inverted().transform(_cell_edges(scale.transform(row_lams)))
-        mesh = ax.pcolormesh(
-            edges,
-            [row - 0.5, row + 0.5],
-            values[None],
-            vmin=limits[0],
-            vmax=limits[1],
-            cmap="viridis" if upwards else "viridis_r",
-        )
-    ax.plot(float(result.lam_min), best_row, "*", color="red", markersize=12, label="best")
+    edges = np.array([scale.inverted().transform(_cell_edges(scale.transform(r))) for r in lams])
+    for row, values in enumerate(mean):
+        mesh = ax.pcolormesh(edges[row], [row - 0.5, row + 0.5], values[None], **colours)
+    ax.set_xlim(edges.min(), edges.max())
+    ax.plot(float(result.lam_min), best_row, "r*", markersize=12, clip_on=False, label="best")
     labels = [f"{v:g}" if np.isreal(v) and np.ndim(v) == 0 else v for v in result.grid[over]]
     ax.set_yticks(range(len(lams)), [literal(label) for label in labels])
     ax.set_ylabel(literal(over))
-    ax.figure.colorbar(mesh, ax=ax, label=_score_title(result), extend="min" if upwards else "max")
+    ax.figure.colorbar(mesh, ax=ax, label=_score_title(result), format="%.4g")
     return ax
 
 
@@ -76,7 +74,7 @@ def tuning(result: Any, show: str = "loss", *, ax: Axes | None = None) -> Axes:
     """Draw the history of `jaxreg.tune`.
 
     Args:
-        show: "loss" for the validation loss at each step, or "params" for the tuned numbers.
+        show: "loss" for the criterion at each step, or "params" for the tuned numbers.
     """
     if show not in ("loss", "params"):
         raise ValueError(f"show must be 'loss' or 'params', not {show!r}")
@@ -86,8 +84,11 @@ def tuning(result: Any, show: str = "loss", *, ax: Axes | None = None) -> Axes:
     ax.set_xlabel("Step")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if show == "loss":
-        ax.plot(np.asarray(result.history.loss), marker=".")
-        ax.set_ylabel("Validation loss")
+        loss = np.asarray(result.history.loss)
+        ax.plot(loss, ".", label="tried")
+        ax.plot(np.fmin.accumulate(loss), drawstyle="steps-post", label="best so far")
+        ax.set_ylabel("Criterion")
+        ax.legend(fontsize="small")
         return ax
     for keys, leaf in jax.tree.leaves_with_path(result.history.params):
         name = jax.tree_util.keystr(keys, simple=True, separator=".") or "value"
