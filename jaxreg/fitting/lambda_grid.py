@@ -22,7 +22,7 @@ class _Probe(NamedTuple):
 
     step: Array
     share: Array
-    halvings: int = 14
+    halvings: int = 14  # of the range of log lambda
 
 
 class NullFit:
@@ -40,6 +40,8 @@ class NullFit:
         self._unit = penalty_at(1.0)
         self._pull = xp.where(self._unit.unpenalized(), 0, -problem.gradient(coef, intercept)[0])
         self._eps = xp.finfo(self._pull.dtype).eps
+        # Neither rounding nor the error in a solved null fit may leave a trace at lam_max.
+        self._margin = 1 + xp.where(coef.any(), self._eps**0.5, 16 * self._eps)
         self._curvature = curvature = stop_gradient(problem.curvature)
         self._step = xp.exp(-self._unit.block_mean(xp.log(curvature)))
         n = (stop_gradient(problem.weights) > 0).sum()
@@ -57,16 +59,14 @@ class NullFit:
         if self._unit.screens:
             pressure = self._pressure(1.0)
             guess = xp.where((pressure > 0) & (pressure < 1e18), pressure, 1)
-            guess = guess * (1 + 4 * self._eps)  # so that rounding leaves no trace
             proportional = abs(self._pressure(stop_gradient(guess)) - 1) < 1e2 * self._eps
             if not is_traced(proportional) and proportional:
-                return guess, proportional
+                return guess * self._margin, proportional
         exactly, almost, nearly, _ = self._searched
-        # A penalty without a kink at zero needs a far larger lambda for each further digit.
-        finite = (exactly < 2 * almost) | (not self._unit.convex and not self._has_no_prox)
-        found = xp.where(finite, exactly * (1 + 64 * self._eps), nearly)
+        finite = self._is_finite(exactly, almost)
+        found = xp.where(finite, exactly * self._margin, nearly)
         found = xp.where(found < np.exp(1 - LOG_RANGE), 1, found)  # nothing moves at any lambda
-        return xp.where(proportional, guess, found), proportional | finite
+        return xp.where(proportional, guess * self._margin, found), proportional | finite
 
     def grid(self, n_lams: int, min_ratio: Any, depth: Array) -> Array:
         """Lambdas evenly spaced in the logarithm, from the null fit to a nearly unpenalized one."""
@@ -90,12 +90,8 @@ class NullFit:
         terms = [term for term in self._penalty_at(lam).terms if term.kind == "ridge"]
         return abs(sum(term.stiffness(self._coef).max() for term in terms))
 
-    @property
-    def _has_no_prox(self) -> bool:
-        return any(term.kind == "smooth" for term in self._unit.terms)
-
     @functools.cached_property
-    def _searched(self) -> Array:
+    def _searched(self) -> list[Array]:
         """The lambdas that let through none, almost none, little and nearly all of a step."""
         xp, step = self._xp, stop_gradient(self._step)
         iterated = len(self._unit.pieces) > 1
@@ -107,11 +103,21 @@ class NullFit:
             _Probe(1 / self._flattest, 1 - xp.where(self._wide, 1e-3, 1e-4)),
         ]
         if xp is np:
-            return [self._lam_where(*probe) for probe in probes]
-        steps = xp.stack([xp.broadcast_to(probe.step, step.shape) for probe in probes])
-        shares = xp.asarray([probe.share for probe in probes], step.dtype)
-        search = functools.partial(self._lam_where, halvings=probes[0].halvings)
-        return jax.vmap(search)(steps.astype(step.dtype), shares)  # one loop to compile
+            found = [self._lam_where(probe.step, probe.share, 14) for probe in probes]
+            if self._is_finite(*found[:2]):
+                found[0] = self._lam_where(*probes[0])
+        else:  # one loop to compile
+            steps = xp.stack([xp.broadcast_to(probe.step, step.shape) for probe in probes])
+            shares = xp.asarray([probe.share for probe in probes], step.dtype)
+            halvings = xp.asarray([probe.halvings for probe in probes])
+            found = list(jax.vmap(self._lam_where)(steps.astype(step.dtype), shares, halvings))
+        # Splitting is slow to find zeros that are only just held.
+        return [found[0] * (1.001 if iterated else 1), *found[1:]]
+
+    def _is_finite(self, exactly: Array, almost: Array) -> Array:
+        """A penalty without a kink at zero needs a far larger lambda for each further digit."""
+        smooth = any(term.kind == "smooth" for term in self._unit.terms)
+        return (exactly < 2 * almost) | (not self._unit.convex and not smooth)
 
     def _lam_where(self, step: Array, share: Array, halvings: int) -> Array:
         xp = self._xp
@@ -141,7 +147,7 @@ def _after_step(penalty: Penalty, coef: Array, move: Array, step: Array) -> Arra
     penalty = functools.reduce(operator.add, terms)
     if len(penalty.pieces) == 1:
         return penalty.proximal_map(step)(coef + move)
-    return converge(penalty, coef + move, step, _SWEEPS)[0].with_exact_zeros()
+    return converge(penalty, coef + move, step, _SWEEPS)[0].point
 
 
 @jax.jit

@@ -43,9 +43,9 @@ class Constrained(Penalty):
 
     def value(self, coef: Array) -> Array:
         xp, coef = namespace(coef, self.t), stop_gradient(coef)
-        # A projection meets the bound only to rounding, which is small in distance, not in value.
+        # A fit meets the bound only to its tolerance, which is small in distance, not in value.
         distance = lane_max(abs(stop_gradient(self).proximal_map(1.0)(coef) - coef))
-        near = distance <= xp.finfo(coef.dtype).eps ** 0.6 * lane_max(abs(coef))
+        near = distance <= max(1e-6, 1e2 * xp.finfo(coef.dtype).eps) * lane_max(abs(coef))
         return xp.where(self.holds(coef) | near, xp.zeros_like(distance), xp.inf)
 
     def proximal_map(self, step: Array) -> ProximalMap:
@@ -111,16 +111,17 @@ def _falling_root(
     """Where a function that falls from `at_zero` meets 0, to rounding in `size`; NaN if never.
 
     The bracket grows until it holds the root, and then shrinks by false position, with the
-    Anderson-Bjorck damping of an end that stays put.
+    Anderson-Bjorck damping of an end that stays put, or by halving where the function is flat.
     """
     xp = namespace(guess, at_zero)
     eps = xp.finfo(at_zero.dtype).eps
 
     def advance(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        count, far, at_far, last, at_last, done = state
+        count, far, at_far, last, at_last, flat, done = state
         bracketed = (at_far > 0) != (at_last > 0)
         secant = last + (far - last) * ratio(at_last, at_last - at_far)
-        trial = xp.where(bracketed, secant, xp.where(last > 0, 4 * last, guess))
+        trial = xp.where(flat, (last + far) / 2, secant)
+        trial = xp.where(bracketed, trial, xp.where(last > 0, 4 * last, guess))
         trial = xp.where(done, last, trial)
         found = function(trial)
         crossed = (found > 0) != (at_last > 0)
@@ -134,12 +135,13 @@ def _falling_root(
             xp.where(stays, damped, at_last),
             trial,
             found,
+            stays & (damping < 0.1),
             done | stuck | ~(abs(found) > 4 * eps * size),
         )
 
     zero = xp.zeros_like(at_zero)
-    state = (0, zero, at_zero, zero, at_zero, ~(at_zero > 0))
-    *_, step, found, done = while_loop(
+    state = (0, zero, at_zero, zero, at_zero, zero > 0, ~(at_zero > 0))
+    *_, step, found, _, done = while_loop(
         xp, lambda s: (s[0] < _MAX_ROOT_STEPS) & ~s[-1].all(), advance, state
     )
     return xp.where(done & ~xp.isnan(found), step, xp.nan)

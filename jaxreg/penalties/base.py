@@ -42,6 +42,11 @@ class Penalty:
         return True
 
     @property
+    def jumps(self) -> bool:
+        """Whether the prox leaves zero by a jump at any step, so that the step picks the fit."""
+        return False
+
+    @property
     def screens(self) -> bool:
         """Whether features held at zero can be left out: `take` and `pressure` then both work."""
         return self.coupling != "all"

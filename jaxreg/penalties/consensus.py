@@ -67,8 +67,9 @@ def converged_prox(penalty: Penalty, v: Array, step: Array) -> Array:
     """The prox of any convex penalty to nearly full precision, or NaN. It is differentiable."""
     if len(penalty.pieces) == 1:
         return _apply(penalty, v, step)
-    on_host = namespace(v, step, *jax.tree.leaves(penalty)) is not jnp
-    return (_solve if on_host else _differentiable)(penalty, v, step)[0]
+    xp = namespace(v, step, *jax.tree.leaves(penalty)) if penalty.portable else jnp
+    step = xp.where(step == 0, xp.finfo(v.dtype).tiny ** 0.5, step)  # sweeps divide by it
+    return (_solve if xp is np else _differentiable)(penalty, v, step)[0]
 
 
 def _apply(piece: Penalty, v: Array, step: Array) -> Array:

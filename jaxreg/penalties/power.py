@@ -38,6 +38,10 @@ class Lq(Penalty):
     def convex(self) -> bool:
         return self.known_convex
 
+    @property
+    def jumps(self) -> bool:
+        return not self.known_convex
+
     def value(self, coef: Array) -> Array:
         return lane_sum(weighted_cost(self.strength, self.weights, _power(abs(coef), self.q)))
 

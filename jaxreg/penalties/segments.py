@@ -22,7 +22,7 @@ def run_mean(values: Array, ids: Array) -> Array:
     """Replace each value by the mean of its run."""
     flat = values.ravel()
     if namespace(values, ids) is np:
-        means = (np.bincount(ids, flat) / np.bincount(ids)).astype(flat.dtype, copy=False)
+        means: Array = (np.bincount(ids, flat) / np.bincount(ids)).astype(flat.dtype, copy=False)
     else:
         totals, counts = (
             jax.ops.segment_sum(x, ids, flat.size, indices_are_sorted=True)

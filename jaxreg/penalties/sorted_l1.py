@@ -80,7 +80,7 @@ def _by_decreasing_size(values: Array) -> Array:
 
 def _unsorted(ranked: Array, order: Array) -> Array:
     if namespace(ranked, order) is np:
-        flat = np.empty(ranked.size, ranked.dtype)
+        flat: Array = np.empty(ranked.size, ranked.dtype)
         flat[order] = ranked
     else:
         flat = jnp.zeros(ranked.size, ranked.dtype).at[order].set(ranked, unique_indices=True)

@@ -52,13 +52,17 @@ class Sum(Penalty):
     @property
     def coupling(self) -> Literal["entry", "group", "all"]:
         couplings = {term.coupling for term in self.terms}
-        if couplings == {"entry"}:
-            return "entry"
-        return "all" if "all" in couplings or self.chain is None else "group"
+        if "all" in couplings or self.chain is None:
+            return "all"
+        return "group" if "group" in couplings else "entry"
 
     @property
     def convex(self) -> bool:
         return all(term.convex for term in self.terms)
+
+    @property
+    def jumps(self) -> bool:
+        return any(term.jumps for term in self.terms)
 
     @property
     def screens(self) -> bool:
