@@ -76,7 +76,7 @@ class Cox(Loss):
         if not is_traced(invalid) and invalid.any():
             row = invalid.argmax()
             raise ValueError(
-                f"y's second column must be 1 (event) or 0 (censored), but row {row} has {event[row]:g}"
+                f"y's event column must be 1 or 0 (censored), but row {row} has {event[row]:g}"
             )
         # Sort once, and carry the positions along as further rows of y.
         order = xp.argsort(-time, stable=True)

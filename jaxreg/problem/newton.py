@@ -22,9 +22,19 @@ def hessian(
     if curvature is None:
         curvature = w * loss.curvature(eta, y, w)
     curvature = curvature.astype(columns.dtype)
-    if curvature.shape[-2] > 1:
-        curvature = curvature[..., outputs, :]
-    result = matmul(columns * curvature, columns.mT) * (outputs[:, None] == outputs)
+    if curvature.shape[-2] == 1:
+        result = matmul(columns * curvature, columns.mT)
+    elif namespace(columns, curvature) is np:  # only columns of one output meet, so skip the rest
+        lanes = np.broadcast_shapes(columns.shape[:-2], curvature.shape[:-2])
+        result = np.zeros((*lanes, len(outputs), len(outputs)), columns.dtype)
+        for output in np.unique(outputs):
+            (own,) = np.nonzero(outputs == output)
+            block = columns[..., own, :]
+            result[..., own[:, None], own] = (block * curvature[..., output, None, :]) @ block.mT
+    else:
+        result = matmul(columns * curvature[..., outputs, :], columns.mT) * (
+            outputs[:, None] == outputs
+        )
     if loss.couples_predictors:
         result = result - loss.hessian_correction(eta, y, w, columns, outputs)
     return result

@@ -1,4 +1,4 @@
-"""The second-order finish for separable convex penalties: a primal active-set method.
+"""The second-order finish for separable penalties: a primal active-set method.
 
 A short proximal gradient step lets violators in. A Newton step on the support then walks to the
 first kink, pins that coefficient through the Schur complement, and walks on. Every step descends,
@@ -10,11 +10,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jaxreg.backend import lane_sum
 from jaxreg.penalties import Penalty
 from jaxreg.solvers.host.hessians import Gram
 from jaxreg.solvers.host.linalg import diagonal_of, inverse_cholesky
 
 _DAMPINGS = (1e-12, 1e-9, 1e-6, 1e-2)
+_MAX_HALVINGS = 10
 _BATCH_ENTRIES = 2**21
 
 
@@ -33,18 +35,24 @@ def active_set(
     """
     step = 1 / (diagonal * coef.shape[-1])
     proximal = penalty.proximal_map(step)
-    limits = None
-    support, settled = None, np.zeros((*coef.shape[:2], 1, 1), int)
+
+    def measure(coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        pull = linear - gram.product(coef)
+        return pull, penalty.value(coef) - lane_sum(coef * (linear + pull)) / 2
+
+    pull, limits = linear - gram.product(coef), None
+    before, least, settled = np.inf, np.inf, 0
     for n_iter in range(max_iter + 1):
-        point = coef + step * (linear - gram.product(coef))
+        point = coef + step * pull
         coef = proximal(point)
-        subgradient = (point - coef) / step
-        residual = linear - gram.product(coef) - subgradient
+        subgradient, (pull, value) = (point - coef) / step, measure(coef)
+        residual = pull - subgradient
         error = error_of(coef, abs(residual))
-        previous, support = support, np.sign(coef)
-        if previous is not None:  # repeated steps on one face leave only rounding error
-            settled = (settled + 1) * (support == previous).all(axis=(2, 3), keepdims=True)
-            error = np.where(settled > 3, np.minimum(error, 1), error)
+        # Steps that improve neither the objective nor the error leave only rounding.
+        rounding = 1e-14 * lane_sum(abs(coef) * (abs(linear) + diagonal * abs(coef)))
+        settled = (settled + 1) * ((value >= before - rounding) & (error >= 0.9 * least))
+        before, least = value, np.minimum(error, least)
+        error = np.where(settled > 2, np.minimum(error, 1), error)
         if n_iter == max_iter or not (error > 1).any():
             break
         limits = limits or _limits(penalty, proximal, coef)
@@ -53,11 +61,11 @@ def active_set(
         upper = np.where(kinked & (coef < 0), np.minimum(upper, 0), upper)
         moving = (coef > lower) & (coef < upper) & ((coef != 0) | ~kinked) & (error > 1)
         # The prox's slope reveals the penalty's curvature.
-        nudge = np.copysign(1e-3 * abs(point) + 1e-200, coef)
+        nudge = np.copysign(1e-4 * abs(point) + 1e-200, coef)
         nudge = np.where((coef + nudge > upper) | (coef + nudge < lower), -1e-3 * nudge, nudge)
         slope = (proximal(point + nudge) - coef) / ((point + nudge) - point)
-        bend = np.where(abs(slope - 1) > 1e-11, 1 / np.clip(slope, 1e-12, 1) - 1, 0) / step
-        rows = np.nonzero(moving.any(axis=-1))
+        bend = np.where(abs(slope - 1) > 1e-11, 1 / np.maximum(slope, 1e-12) - 1, 0) / step
+        rows, start = np.nonzero(moving.any(axis=-1)), coef.copy()
         width = int(moving.sum(axis=-1).max())
         batch = max(_BATCH_ENTRIES // max(width, 1) ** 2, 1)
         for first in range(0, len(rows[0]), batch):
@@ -67,6 +75,15 @@ def active_set(
             system = gram.matrix[lane[0][:, None, None], order[:, :, None], order[:, None]]
             fields = (coef, residual, lower, upper, bend, moving)
             coef[entries] = _walk(system, *(field[entries] for field in fields))
+        for _ in range(_MAX_HALVINGS):  # a penalty that is not piecewise linear can be overshot
+            pull, reached = measure(coef)
+            worse = ~(reached <= value + rounding)
+            if not worse.any():
+                break
+            coef = np.where(worse, (coef + start) / 2, coef)
+        else:
+            coef = np.where(worse, start, coef)
+            pull = linear - gram.product(coef)
     return coef, subgradient, abs(residual), error, n_iter
 
 
@@ -89,6 +106,13 @@ def _walk(
     moving: np.ndarray,
 ) -> np.ndarray:
     """Newton steps, one per row, that stop coefficients at their limits one by one."""
+    for row in np.flatnonzero((bend * moving < 0).any(axis=1)):
+        kept = np.flatnonzero(moving[row])
+        try:
+            np.linalg.cholesky(system[row][kept][:, kept] + np.diag(bend[row, kept]))
+        except np.linalg.LinAlgError:  # a concave penalty lies below its tangent, so use that
+            bend[row] = np.maximum(bend[row], 0)
+    bend *= moving
     unit = moving / np.sqrt(abs(diagonal_of(system)) + bend + 1e-200)
     system *= unit[:, None]
     system *= unit[:, :, None]

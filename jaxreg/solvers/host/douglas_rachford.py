@@ -12,9 +12,10 @@ import numpy as np
 from jaxreg.backend import lane_sum
 from jaxreg.penalties import Penalty
 from jaxreg.solvers.host.hessians import Stored
-from jaxreg.solvers.host.linalg import diagonal_of
+from jaxreg.solvers.host.linalg import shortest_mix
 
 _RELAXATION = 0.9
+_CONCAVE_RELAXATION = 0.5
 _SNAPSHOTS = 5  # iterates that one extrapolation combines
 _STRIDE = 2  # iterations between them
 CYCLE = _SNAPSHOTS * _STRIDE
@@ -23,8 +24,10 @@ CYCLE = _SNAPSHOTS * _STRIDE
 class DouglasRachford:
     def __init__(self, hessian: Stored, penalty: Penalty, metric: np.ndarray, rough: bool):
         self._hessian, self._metric, self._root = hessian, metric, np.sqrt(metric)
-        self._reflect = hessian.reflection(metric, _RELAXATION, rough)
-        self._pieces = penalty.pieces
+        # Concavity makes the prox's reflection expand, which more averaging must make up for.
+        self._relaxation = _RELAXATION if penalty.convex else _CONCAVE_RELAXATION
+        self._reflect = hessian.reflection(metric, self._relaxation, rough)
+        self._pieces, self._convex = penalty.pieces, penalty.convex
         self._proximals = [piece.proximal_map(len(self._pieces) / metric) for piece in self._pieces]
 
     def restart(self, coef: np.ndarray, subgradient: np.ndarray) -> None:
@@ -77,16 +80,13 @@ class DouglasRachford:
         states, moves = (
             a.reshape(_SNAPSHOTS, -1, plain[0, 0].size).swapaxes(0, 1) for a in (states, moves)
         )
-        products = np.vecdot(moves[:, None], moves[:, :, None])
-        plain_size = products[:, -1, -1].reshape(*plain.shape[:2], 1, 1).copy()
-        diagonal = diagonal_of(products)
-        products /= diagonal.sum(axis=-1)[:, None, None] + 1e-290
-        diagonal += 1e-10 * diagonal + 1e-30
-        mix = np.linalg.solve(products, np.ones(_SNAPSHOTS))
-        mix /= mix.sum(axis=-1, keepdims=True)
+        mix, plain_size = shortest_mix(moves), np.vecdot(moves[:, -1], moves[:, -1])
         states -= plain.reshape(len(states), 1, -1)  # large mixing weights would amplify rounding
-        self._state = plain + (mix[:, None] @ states).reshape(plain.shape)
-        self._fallback = plain, plain_size
+        leap = (mix[:, None] @ states).reshape(plain.shape)
+        if not self._convex:  # a leap backward heads for a saddle that the iteration is leaving
+            leap *= lane_sum(leap * self._root * moves[:, -1].reshape(plain.shape)) > 0
+        self._state = plain + leap
+        self._fallback = plain, plain_size.reshape(*plain.shape[:2], 1, 1)
 
     def forget_extrapolation(self) -> None:
         self._fallback = None
@@ -94,15 +94,15 @@ class DouglasRachford:
     def _iteration(self, pull: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         """One relaxed step, written so that the inverse acts on a vector that tends to zero."""
         base, shift = self._merge(self._points), pull / self._metric
-        centre, constant = base - shift, self._spread(_RELAXATION * (base + shift))
+        centre, constant = base - shift, self._spread(self._relaxation * (base + shift))
 
         def advance(state: np.ndarray, points: np.ndarray) -> np.ndarray:
             reflected = points * 2
             reflected -= state
             merged = self._merge(reflected)
-            following = (1 - _RELAXATION) * state
+            following = (1 - self._relaxation) * state
             if merged is not reflected:
-                following += _RELAXATION * (self._spread(merged) - reflected)
+                following += self._relaxation * (self._spread(merged) - reflected)
             following += constant
             merged -= centre
             following += self._spread(self._reflect(merged))

@@ -70,3 +70,13 @@ def invert(matrices: np.ndarray) -> np.ndarray:
         np.matmul(half[:, start:, rows].mT, lower, out=result[:, rows, : rows.stop])
         result[:, :start, rows] = result[:, rows, :start].mT
     return result
+
+
+def shortest_mix(vectors: np.ndarray) -> np.ndarray:
+    """Weights that sum to 1 and make the shortest combination of the rows of each matrix."""
+    products = np.vecdot(vectors[..., None, :, :], vectors[..., None, :])
+    diagonal = diagonal_of(products)
+    products /= diagonal.sum(axis=-1)[..., None, None] + 1e-290
+    diagonal += 1e-10 * diagonal + 1e-30
+    mix = np.linalg.solve(products, np.ones(products.shape[-1]))
+    return mix / mix.sum(axis=-1, keepdims=True)

@@ -5,6 +5,7 @@ gives keep shrinking the error.
 """
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,13 +13,16 @@ from jaxreg.backend import lane_max, lane_sum
 from jaxreg.designs import Matrix
 from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Problem
+from jaxreg.solvers.host.linalg import shortest_mix
 from jaxreg.solvers.host.models import Improvement, Model
 from jaxreg.solvers.host.quadratic_model import QuadraticModel
 from jaxreg.solvers.host.subproblem import Effort
 from jaxreg.solvers.host.working_set import WorkingSet
 
 _MAX_STEPS = 60
-_MAX_HALVINGS = 40
+_MEMORY = 5
+_NEW = 0.3
+_MAX_HALVINGS = 30
 _FORCING = 0.03  # the share of the current error that a model's solution may keep
 
 
@@ -54,6 +58,40 @@ class GeneralLoss(Model):
         return Improvement._make([*joined, results[-1].drift, max(r.n_iter for r in results)])
 
 
+class _Gradient(NamedTuple):
+    coef: np.ndarray
+    intercept: np.ndarray
+    pull: np.ndarray
+    slope: np.ndarray  # in the intercept
+
+
+class _History:
+    """Anderson mixing of recent points and their gradients, to make up for a borrowed Hessian.
+
+    The mix is only where the next model is centred, so every iterate still comes from a prox.
+    """
+
+    def __init__(self) -> None:
+        self._points: list[_Gradient] = []
+        self._residuals: list[np.ndarray] = []
+
+    def add(self, point: _Gradient, residual: np.ndarray, usable: np.ndarray) -> None:
+        """Lanes that are not `usable` forget their past."""
+        points, residuals = self._points[1 - _MEMORY :], self._residuals[1 - _MEMORY :]
+        if not usable.all():
+            points = [_Gradient(*map(np.where, [usable] * 4, old, point)) for old in points]
+            residuals = [np.where(usable, old, residual) for old in residuals]
+        self._points, self._residuals = [*points, point], [*residuals, residual]
+
+    def mixed(self) -> _Gradient | None:
+        if len(self._points) < 2:
+            return None
+        residuals = np.stack(self._residuals, axis=2)
+        mix = shortest_mix(residuals.reshape(*residuals.shape[:3], -1))[..., None, None]
+        fields = (np.stack(field, axis=2) for field in zip(*self._points, strict=True))
+        return _Gradient(*(f[:, :, -1] + (mix * (f - f[:, :, -1:])).sum(axis=2) for f in fields))
+
+
 class _Descent:
     def __init__(
         self, problem: Problem, penalty: Penalty, start: WorkingSet, effort: Effort, matrix: Matrix
@@ -73,53 +111,56 @@ class _Descent:
     def run(self) -> Improvement:
         problem, effort = self._problem, self._effort
         folds, n_lams = self._coef.shape[:2]
-        rows, pull, slope = self._gradient()
-        reference, drift = np.full(folds, n_lams // 2), self._start.drift
-        model, n_iter, n_models, previous = None, 0, 0, np.inf
         loss, y, w = problem.loss, problem.y, problem.weights
-        expected = (
-            0.9 * loss.derivative(self._eta, y, w)
-            if loss.residual_only
-            else np.zeros((folds, n_lams, 1, 1))
-        )
-        aim = np.maximum(effort.aim, 1e-4)
+        rows, pull, slope = self._gradient()
+        expected = 0.9 * loss.derivative(self._eta, y, w) if loss.residual_only else 0 * slope
+        reference, drift = np.full(folds, n_lams // 2), self._start.drift
+        model, n_iter, n_models, aim = None, 0, 0, np.maximum(effort.aim, 1e-4)
         for _ in range(_MAX_STEPS):
+            here = _Gradient(self._coef, self._intercept, pull, slope)
             if model is None:
-                here = self._start._replace(coef=self._coef, pull=pull, drift=drift)
+                start = self._start._replace(coef=self._coef, pull=pull, drift=drift)
                 eta, slopes = (a[np.arange(folds), reference, None] for a in (self._eta, expected))
                 curvature = loss.model_curvature(eta, y, w, slopes)
                 model = QuadraticModel(
-                    problem, self._penalty, here, effort, eta, curvature, self._matrix
+                    problem, self._penalty, start, effort, eta, curvature, self._matrix
                 )
-                n_models += 1
+                n_models, history, errors = n_models + 1, _History(), [np.inf, np.inf]
+            base = history.mixed() or here
             budget = effort._replace(aim=aim, max_iter=effort.max_iter - n_iter)
-            outcome, shift = model.minimize(self._coef, pull, slope, budget)
+            outcome, shift = model.minimize(base.coef, base.pull, base.slope, budget)
             n_iter += max(outcome.n_iter, 1)
+            shift = shift + (base.intercept - self._intercept)
             change = problem.design.dot(outcome.coef - self._coef) + shift
             if loss.residual_only:
-                expected = loss.next_expectation(
-                    expected, loss.derivative(self._eta, y, w) + curvature * change
-                )
+                predicted = loss.derivative(self._eta, y, w) + curvature * change
+                expected = loss.next_expectation(expected, predicted)
             length = self._search(outcome.coef, shift, change, rows)
 
             rows, pull, slope = self._gradient()
-            residual = model.residual(outcome, pull)
-            residual += abs(slope) * np.sqrt(effort.curvature / problem.null_curvature)
+            imbalance, disagreement = model.imbalance(outcome, pull)
+            scaled = np.concatenate(
+                [imbalance / np.sqrt(effort.curvature), slope / np.sqrt(problem.null_curvature)],
+                axis=-1,
+            )
+            residual = (
+                abs(imbalance) + disagreement + abs(scaled[..., -1:]) * np.sqrt(effort.curvature)
+            )
             # After a shortened step, zeros are not exact and the subgradient is another point's.
             error = np.maximum(effort.error(self._coef, residual), 2 * (length < 1))
-            worst = error.max()
-            if not worst > 1 or n_iter >= effort.max_iter:
+            errors.append(error.max())
+            if not errors[-1] > 1 or n_iter >= effort.max_iter:
                 break
+            history.add(_Gradient(self._coef, self._intercept, pull, slope), scaled, length == 1)
             aim = np.minimum(effort.aim * np.maximum(_FORCING * error, 0.5), 1e-3)
-            if (
-                worst > model.patience * previous
-                or length.min() < 0.3
-                or (n_lams == 1 and loss.residual_only)
+            slow = errors[-1] > model.patience**2 * errors[-3]
+            if slow or (
+                n_lams == 1
+                and (loss.residual_only or errors[-1] > _NEW * errors[-2] or length.min() < 1)
             ):
                 if n_lams > 1 and n_models > 3:
                     break  # these lambdas are too far apart to share a Hessian
                 model, reference, drift = None, error[..., 0, 0].argmax(axis=1), outcome.drift
-            previous = np.inf if model is None else worst
         return Improvement(self._coef, self._intercept, error, residual, outcome.drift, n_iter)
 
     def _gradient(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -147,7 +188,9 @@ class _Descent:
             # No useful step moves a predictor by hundreds, however much the model asks for.
             reach = lane_max(abs(change) * (self._problem.weights > 0))
             longest = np.inf if self._problem.loss.residual_only else 20 / reach
-            shorter = np.fmin(length / 2, longest) * (halvings < _MAX_HALVINGS - 1)
+            shorter = np.fmin(length / 2, longest) * (
+                (halvings < _MAX_HALVINGS - 1) & (promised < 0)
+            )
             length = np.where(refused, shorter, length)
             trial = np.where(length == 1, target, coef + length * (target - coef))
             eta = self._eta + length * change

@@ -8,6 +8,7 @@ from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem
 from jaxreg.problem.newton import hessian, pseudo_inverse
 from jaxreg.solvers.host.hessians import Coupled, Factored, Gram, Hessian, MatrixFree, form_for
+from jaxreg.solvers.host.linalg import diagonal_of
 from jaxreg.solvers.host.subproblem import Effort, Outcome, Subproblem
 from jaxreg.solvers.host.working_set import WorkingSet
 
@@ -111,12 +112,17 @@ class QuadraticModel:
         features: np.ndarray,
     ) -> Gram:
         k = self._shape[0]
-        columns = problem.design.columns()[:, :, features]
-        columns = np.concatenate(
-            [columns, np.ones((len(columns), 1, k, columns.shape[-1]))], axis=2
-        )
+        columns = problem.design.columns()
+        if len(features) ** 2 * columns.shape[-1] > 1e8:  # it steers the steps, not the answer
+            columns = columns.astype(np.float32)
+        ones = np.ones((*columns.shape[:2], 1, columns.shape[-1]), columns.dtype)
+        columns = np.concatenate([columns, ones], axis=2)[:, :, np.append(features, [-1] * k)]
         outputs = np.append(outputs, np.arange(k))
-        full = hessian(problem.loss, eta, problem.y, problem.weights, columns, outputs, weights)
+        full = hessian(
+            problem.loss, eta, problem.y, problem.weights, columns, outputs, weights
+        ).astype(float)
+        if columns.dtype == np.float32:
+            diagonal_of(full)[:] *= 1 + 1e-5
         self._intercept_inverse = pseudo_inverse(full[..., -k:, -k:]) * problem.fit_intercept
         coupling = self._coupling = full[..., -k:, :-k]
         return Gram((full[..., :-k, :-k] - coupling.mT @ self._intercept_inverse @ coupling)[:, 0])
@@ -137,9 +143,11 @@ class QuadraticModel:
         )
         return outcome, alone - self._intercept_inverse @ (self._coupling @ move)
 
-    def residual(self, outcome: Outcome, pull: np.ndarray) -> np.ndarray:
-        """How far the true `pull` is from balancing the penalty, on the entries in the model."""
-        return self._unpacked(abs(self._packed(pull) - outcome.subgradient) + outcome.disagreement)
+    def imbalance(
+        self, outcome: Outcome, pull: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray | float]:
+        """What the penalty leaves of the true `pull` on the model's entries, and its disagreement."""
+        return self._unpacked(self._packed(pull) - outcome.subgradient), outcome.disagreement
 
     def _packed(self, values: np.ndarray) -> np.ndarray:
         if self._entries is None:

@@ -1,22 +1,20 @@
-"""A quadratic plus a penalty on one working set: which method, step sizes and accuracy."""
+"""A quadratic plus a penalty on one working set: which method, and how accurately."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.backend import lane_max, lane_sum, ratio
+from jaxreg.backend import lane_max, lane_sum
 from jaxreg.penalties import Penalty
 from jaxreg.solvers.host.active_set import active_set
 from jaxreg.solvers.host.douglas_rachford import CYCLE, DouglasRachford
 from jaxreg.solvers.host.hessians import Gram, Hessian, MatrixFree
+from jaxreg.solvers.host.metric import evened, splitting_metric
 from jaxreg.solvers.host.working_set import WorkingSet
 from jaxreg.solvers.proximal_gradient import Composite, proximal_gradient
 from jaxreg.solvers.splitting import davis_yin
 
-_K = 0.3
-_SP = 100
-_MO = 3
 _CY = 8
 _NEWTON = 3.5
 _EPS = float(np.finfo(float).eps)
@@ -58,9 +56,7 @@ class Subproblem:
         self._diagonal = np.maximum(hessian.diagonal(), 1e-6 * effort.curvature)
         self._coef = start.coef
         self._splitting: DouglasRachford | None = None
-        self._has_newton = (
-            isinstance(hessian, Gram) and penalty.coupling == "entry" and penalty.convex
-        )
+        self._has_newton = isinstance(hessian, Gram) and penalty.coupling == "entry"
 
     def solve(self, linear: np.ndarray, effort: Effort) -> Outcome:
         """Split while that is the cheaper way on; finish the slow lanes with Newton steps."""
@@ -97,7 +93,9 @@ class Subproblem:
         proximals = tuple(
             lambda v, step, piece=piece: piece.proximal_map(step)(v) for piece in pieces
         )
-        objective = Composite(gradient, proximals, self._even(self._diagonal), 1.0, affine=True)
+        objective = Composite(
+            gradient, proximals, evened(self._penalty, self._diagonal), 1.0, affine=True
+        )
         method = proximal_gradient if len(pieces) == 1 else davis_yin
         coef, residual, n_iter = method(objective, self._coef, finished, effort.max_iter, True)
         self._coef, error = coef, effort.error(coef, abs(residual))
@@ -146,7 +144,7 @@ class Subproblem:
     def _factorize(self, effort: Effort) -> DouglasRachford:
         hessian, penalty, start = self._hessian, self._penalty, self._start
         assert not isinstance(hessian, MatrixFree)
-        metric = self._metric(effort.stalls)
+        metric = splitting_metric(hessian, self._diagonal, penalty, start, effort.stalls)
         try:
             splitting = DouglasRachford(hessian, penalty, metric, rough=effort.stalls == 0)
         except np.linalg.LinAlgError:  # rounding made a singular Hessian indefinite
@@ -154,43 +152,13 @@ class Subproblem:
         if len(penalty.pieces) > 1:
             splitting.restart(start.coef, start.pull)
         else:  # one proximal step makes a point and a subgradient that belong together
-            step = 1 / self._even(np.maximum(self._diagonal, metric))
+            step = 1 / evened(
+                self._penalty, np.maximum(self._diagonal, metric * (effort.stalls > 0))
+            )
             point = start.coef + step * start.pull
             coef = penalty.proximal_map(step)(point)
             splitting.restart(coef, (point - coef) / step)
         return splitting
-
-    def _metric(self, stalls: int) -> np.ndarray:
-        """Inverse step sizes, one per feature.
-
-        The best uniform value is near the geometric mean of the extreme curvatures on the set,
-        which relative to the diagonal are about 1 and the curvature along the drift. A coefficient
-        that is large beside the typical drift will not reach zero, and takes longer steps.
-        """
-        penalty, diagonal, drift, coef = (
-            self._penalty,
-            self._diagonal,
-            self._start.drift,
-            self._start.coef,
-        )
-        root = np.sqrt(diagonal)
-        moves = abs(drift) * root
-        along_drift = ratio(lane_sum(drift * self._hessian.product(drift)), lane_sum(moves**2), 0.5)
-        base = _K * np.sqrt(np.clip(along_drift, 1e-10, 1))
-        typical = lane_sum(moves) / np.maximum(lane_sum(drift != 0), 1)
-        size = abs(coef).min(axis=1, keepdims=True).mean(axis=2, keepdims=True) * root
-        size *= drift.any(axis=2, keepdims=True)  # a still one is held by a bound
-        metric = diagonal * base / np.clip(ratio(_MO * size, typical), 1, _SP)
-        stiffness = penalty.stiffness(coef)
-        metric += stiffness.mean(axis=(1, 2), keepdims=True) if np.ndim(stiffness) else stiffness
-        if not penalty.convex:  # short enough steps always converge
-            metric += diagonal * min((3.0 ** min(stalls, 20) - 1) / 2, coef.shape[-1])
-        return self._even(metric)
-
-    def _even(self, values: np.ndarray) -> np.ndarray:
-        if self._penalty.coupling == "entry":
-            return values
-        return np.exp(self._penalty.block_mean(np.log(values)))
 
 
 def _largest(moves: np.ndarray, error: np.ndarray) -> np.ndarray:
