@@ -176,6 +176,11 @@ def test_criteria_of_a_likelihood():
     assert result.bic[0] == pytest.approx(deviance + np.log(80) * df)
 
 
+def test_fused_blocks_count_once():
+    result = jaxreg.information_criteria(*correlated(60, 8), jaxreg.total_variation, n_lams=9)
+    np.testing.assert_allclose(result.df, [len(set(coef.round(8))) for coef in result.path.coef])
+
+
 def test_duplicate_columns_count_once():
     result = jaxreg.information_criteria(np.c_[H, H[:, 0]], Y, jaxreg.lasso, [4, 2, 0.5])
     np.testing.assert_allclose(result.df, [0, 1, 2])

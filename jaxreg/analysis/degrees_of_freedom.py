@@ -19,7 +19,9 @@ def degrees_of_freedom(
     if not len(support):
         return 0.0
     step = np.exp(-np.asarray(penalty.block_mean(np.log(problem.curvature))))
-    point = coef - step * problem.gradient(coef, intercept)[0]
+    # At lam_max a fused block is on the point of splitting: count it while it is still whole.
+    reach = 1 - 1e-3 * (penalty.coupling == "all")
+    point = coef - reach * step * problem.gradient(coef, intercept)[0]
     slopes, directions = _prox_slopes(penalty, step, point, coef, support)
     columns = problem.design.take(support).columns()[0, 0] * np.sqrt(step[0, 0].T[support])
     columns = columns if directions is None else directions.T @ columns

@@ -87,7 +87,7 @@ class ElasticNetCV(SparseRegressor):
             self._penalty,
             None if by_count else np.sort(check_alphas(self.alphas))[::-1],
             grid={"l1_ratio": ratios} if mixed else None,
-            cv=check_cv(self.cv),
+            cv=self.cv if np.iterable(self.cv) else check_cv(self.cv),
             groups=groups,
             n_lams=self.alphas if by_count else 1,
             min_ratio=None if 0 in ratios else self.eps,
