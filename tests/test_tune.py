@@ -78,8 +78,8 @@ def test_per_feature_weights_do_not_overfit_by_default():
         return jaxreg.tune(X, y, lambda w: jaxreg.lasso(1.0, w), np.ones(24), **options)
 
     safe, free = tuned(), tuned(shrinkage=0)
-    assert free.loss < 0.9 * safe.loss
-    assert np.log(safe.params).std() < 0.2 * np.log(free.params).std()
+    assert free.loss < 0.95 * safe.loss
+    assert np.log(safe.params).std() < 0.3 * np.log(free.params).std()
 
 
 @pytest.mark.parametrize("n", [60, 15])

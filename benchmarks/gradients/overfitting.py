@@ -5,20 +5,19 @@ import numpy as np
 import jaxreg
 from benchmarks.gradients.shared import signals, simulate
 
-N, P, SEEDS = 100, 300, 10
+N, P = 100, 300
+SEEDS = range(100, 110)  # the default shrinkage was calibrated on seeds 0 to 9
 SPREAD, CLUSTERED = np.arange(0, P, 30), np.arange(0, 30, 3)
 CASES = {
     "300 per-feature weights": (P, SPREAD),
-    "5 blocks, signal spread evenly": (5, SPREAD),
     "10 blocks, signal spread evenly": (10, SPREAD),
-    "5 blocks, signal in one": (5, CLUSTERED),
     "10 blocks, signal in one": (10, CLUSTERED),
 }
 
 
 def error_on_new_data():
     for name, case in CASES.items():
-        means = np.mean([_errors(*case, seed) for seed in range(SEEDS)], axis=0)
+        means = np.mean([_errors(*case, seed) for seed in SEEDS], axis=0)
         columns = ("one lambda", "default", "`shrinkage=0`")
         cells = (f"{error:.2f} (CV {loss:.2f})" for error, loss in means)
         yield {"tuned": name, **dict(zip(columns, cells, strict=True))}

@@ -52,7 +52,7 @@ def _compare(n_blocks, rng, n=200, p=400):
         "Optuna": tree_parzen,
         "`tune`, first call": tune,
         "`tune`": tune,
-        "`tune`, `shrinkage=0`": lambda: tune(shrinkage=0),
+        "`tune`, `steps=8`": lambda: tune(steps=8),
     }
     for name, method in methods.items():
         elapsed, lams = seconds(method)

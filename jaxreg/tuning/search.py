@@ -22,7 +22,10 @@ from jaxreg.tuning.scale_search import best_scale
 from jaxreg.tuning.space import Space
 
 _PRIOR_VARIANCE = 9.0  # of a weight's logarithm around its common value
-_CHANCE_GAIN = 3.0  # per free weight: the gain at which half of the differences are kept
+# Simulated at 100 rows, the gain per free weight stayed below 4 by chance and above 6 otherwise,
+# and keeping a fifth of the differences did no harm.
+_CHANCE_GAIN = 5.0
+_MOST_SHRINKAGE = 0.8
 
 
 def tune(
@@ -158,7 +161,7 @@ def _search(
     if share is None:
         # Like a likelihood ratio, this gain grows with the number of weights even for pure noise.
         gain = 2 * n_rows * (common.loss - free.loss) / (abs(common.loss) + abs(free.loss) or 1)
-        share = 1 / (1 + (gain / (_CHANCE_GAIN * n_free)) ** 3)
+        share = _MOST_SHRINKAGE / (1 + (gain / (_CHANCE_GAIN * n_free)) ** 4)
     shrunk = objective(free.logs + share * (common.logs - free.logs))
     if share > 0.05:
         shrunk = Descent(objective, shrunk, pool).run(few)
