@@ -32,17 +32,25 @@ def train(optimizer):
         updates, state = optimizer.update(jax.grad(loss)(params, X, y), state, params)
         return optax.apply_updates(params, updates), state
 
-    return jax.lax.fori_loop(0, 4000, step, (start, optimizer.init(start)))[0]
+    return jax.lax.fori_loop(0, 3000, step, (start, optimizer.init(start)))[0]
 
 
-rate = optax.cosine_decay_schedule(0.01, 4000, alpha=0.01)
-# The ridge stops the last layer from growing to make up for a shrunken first layer.
-penalty = {"first": jaxreg.group_lasso(0.05, np.arange(20)), "bias": None, "last": jaxreg.ridge(0.01)}
-optimizers = {"Adam": optax.adam(rate), "Proximal Adam": jaxreg.proximal_adam(penalty, rate)}
+rate = optax.cosine_decay_schedule(0.01, 3000, alpha=0.01)
+
+
+def train_sparse(weights):
+    first = jaxreg.group_lasso(0.02, np.arange(20), weights)
+    # The ridge stops the last layer from growing to make up for a shrunken first layer.
+    penalty = {"first": first, "bias": None, "last": jaxreg.ridge(0.002)}
+    return train(jaxreg.proximal_adam(penalty, rate))
+
+
+# A second round presses hardest on the inputs that the first one barely used.
+sizes = np.linalg.norm(train_sparse(np.ones(20))["first"], axis=1)
+networks = {"Adam": train(optax.adam(rate)), "Proximal Adam": train_sparse(1 / (sizes + 1e-3))}
 
 figure, axes = plt.subplots(1, 2, figsize=(8, 3.6), sharey=True, layout="constrained")
-for ax, (name, optimizer) in zip(axes, optimizers.items(), strict=True):
-    params = train(optimizer)
+for ax, (name, params) in zip(axes, networks.items(), strict=True):
     inputs, error = params["first"].any(axis=1).sum(), loss(params, X_new, y_new)
     print(f"{name}: {inputs} of 20 inputs, error on new data {error:.3f}")
     image = ax.imshow(params["first"], cmap="RdBu", vmin=-1, vmax=1, aspect="auto")

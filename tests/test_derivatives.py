@@ -82,7 +82,17 @@ def test_every_loss(x64, loss):
     assert_close(jax.grad(score)(0.1), difference(score, 0.1))
 
 
+@pytest.mark.parametrize("wrap", [lambda f: f, jax.jit], ids=["eager", "jit"])
+def test_without_an_intercept(x64, wrap):
+    def score(lam):
+        return jaxreg.cv_score(X + 1, y + 3, jaxreg.elastic_net(lam), cv=3, fit_intercept=False)
+
+    assert_close(wrap(jax.grad(score))(0.1), difference(score, 0.1))
+
+
 FAMILIES = {
+    "fused": lambda lam: jaxreg.total_variation(lam) + jaxreg.lasso(lam / 2),
+    "smooth": jaxreg.custom_penalty(lambda coef: jnp.sqrt(coef**2 + 1).sum()),
     "sparse group": lambda lam: jaxreg.sparse_group_lasso(lam, GROUPS),
     "slope": lambda lam: jaxreg.slope(lam, np.linspace(2, 0.5, 8)),
     "mcp": lambda lam: jaxreg.mcp(lam, 8.0),

@@ -97,6 +97,18 @@ def test_stopping_early_warns_and_gives_no_derivative(x64):
         assert np.isnan(jax.jacrev(lambda lam: regress(lam, max_iter=3).x["coef"])(0.1)).all()
 
 
+def test_a_closure_is_read_anew_and_stays_usable_in_32_bits():
+    target, scale = np.array([1 + 1e-8, 2.0]), 1.0
+
+    def fun(x):
+        return distance(x, scale * target) + 0 * (x - target).sum()
+
+    np.testing.assert_allclose(jaxreg.minimize(fun, np.zeros(2)).x, target, rtol=1e-9)
+    scale = 2.0
+    np.testing.assert_allclose(jaxreg.minimize(fun, np.zeros(2)).x, 2 * target, rtol=1e-9)
+    assert jax.jit(lambda x: x - target)(jnp.ones(2)).dtype == np.float32
+
+
 def test_new_values_do_not_compile(caplog):
     regress(0.1)
     with jax.log_compiles():

@@ -166,6 +166,12 @@ def test_bad_input(change, error, message):
         jaxreg.tune(X, y, **{"make_penalty": jaxreg.lasso, "init": 1.0, **change})
 
 
+def test_points_that_do_not_converge_are_reported():
+    with pytest.warns(jaxreg.ConvergenceWarning, match="tune skipped"):
+        tuned = jaxreg.tune(X, y, jaxreg.elastic_net, 0.01, max_iter=1, tol=1e-14)
+    assert np.isinf(tuned.history.loss).any()
+
+
 def test_refuses_to_be_traced():
     with pytest.raises(TypeError, match="cv_score"):
         jax.jit(lambda y: jaxreg.tune(X, y, jaxreg.lasso, 1.0))(y)

@@ -33,7 +33,7 @@ def beside_the_value():
 
 
 def beside_jaxopt():
-    for n, p, correlation in [(100, 300, 0.95), (300, 2000, 0.7)]:
+    for n, p, correlation in [(100, 300, 0.95), (300, 2000, 0.7), (500, 5000, 0.95)]:
         yield _race(n, p, correlation)
 
 
@@ -74,11 +74,11 @@ def _race(n, p, correlation):
     def tight(matvec, right):
         return jaxopt.linear_solve.solve_normal_cg(matvec, right, tol=1e-11)
 
-    for tol in 10.0 ** -np.arange(4, 12):  # the loosest setting that is accurate enough
+    for tol in 10.0 ** -np.arange(5, 12):  # the loosest setting that is accurate enough
         if miss(peer := theirs(tol, tight)) <= 1e-5:
             break
     own = jax.jit(jax.value_and_grad(ours))
-    own_time, peer_time = best_times([own, peer], weights, repeats=3)
+    own_time, peer_time = best_times([own, peer], weights, repeats=2)
     return {
         "rows x features, correlation": f"{n} x {p}, {correlation}",
         "jaxreg": f"{own_time * 1e3:.1f} ms (error {miss(own):.0e})",

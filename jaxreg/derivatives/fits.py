@@ -92,7 +92,12 @@ def _tangent(
     step = fixed_point_step(stop_gradient(composite.metric(problem, penalty)), penalty.convex)
 
     def gradient(parameters: Any, x: Array) -> Array:
-        return composite.gradient(*chosen(parameters), x)
+        problem, penalty = chosen(parameters)
+        if problem.intercept_moves:
+            return composite.gradient(problem, penalty, x)
+        # A pinned intercept must not reach the coefficients, or the Hessian is not symmetric.
+        pinned = composite.join(composite.part(x)[0], problem.null_intercept)
+        return composite.gradient(problem, penalty, pinned) + (x - pinned)
 
     def proximals(parameters: Any, step: Array) -> list[implicit.LinearMap]:
         pieces = composite.rough_part(chosen(parameters)[1]).pieces

@@ -63,7 +63,8 @@ class SupportSystem:
         else:
             change = problem.design.dot(coef)
         y, w = problem.y, problem.weights
-        rows = w * problem.loss.hessian_product(self._eta, y, w, change + intercept)
+        change = change + intercept * problem.intercept_moves
+        rows = w * problem.loss.hessian_product(self._eta, y, w, change)
         last = rows.sum(axis=-1, keepdims=True) if problem.intercept_moves else intercept
         return self._root * np.concatenate([problem.design.transpose_dot(rows), last], axis=-1)
 

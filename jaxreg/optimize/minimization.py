@@ -17,6 +17,7 @@ from jaxreg.derivatives.split_sums import split_tangent
 from jaxreg.fitting.job import check_solver_options
 from jaxreg.fitting.notices import warn_if_unconverged
 from jaxreg.fitting.precision import Mode, computation
+from jaxreg.optimize.closures import without_closure
 from jaxreg.optimize.placement import as_array, map_parts, parts, penalties_in
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Status, composite
@@ -178,11 +179,8 @@ def _prepare(
     parts(penalty, x0)
     args = jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, int) else leaf, args)
     penalty, args = as_floats((penalty, args), jnp, dtype)
-    result = jax.eval_shape(fun, x0, *args)
-    if getattr(result, "shape", None) != ():
-        raise ValueError(f"fun must return one number, but returns {result}")
-    converted, closed_over = jax.closure_convert(fun, x0, *args)
-    return converted, _Task(x0, penalty, (*args, *closed_over))
+    converted, closed_over = without_closure(fun, x0, args)
+    return converted, _Task(x0, penalty, (args, closed_over))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -10,6 +10,7 @@ import numpy as np
 from jaxreg.backend import Array, as_floats, is_traced, stop_gradient
 from jaxreg.derivatives.fits import solve_differentiably
 from jaxreg.penalties import Penalty
+from jaxreg.problem import Status
 from jaxreg.solvers.solution import Request, Solution
 from jaxreg.tuning.criteria import Criterion
 from jaxreg.tuning.space import Space
@@ -36,6 +37,7 @@ class Objective:
         self._make_penalty, self._report = make_penalty, report
         self._warm: Solution | None = None
         self.trials: list[Trial] = []
+        self.n_unfinished = 0
 
     def accepts(self, params: Any) -> bool:
         try:
@@ -85,6 +87,7 @@ class Objective:
         else:
             loss, solution = self._loss(params, self._warm, False)
         solution = as_floats(solution, np, np.float64)
+        self.n_unfinished += int((solution.status == Status.UNFINISHED).any())
         if solution.status.any() or not np.isfinite(loss):
             return failed
         self._warm, problem = solution, self.criterion.job.problem

@@ -95,7 +95,13 @@ def tune(
                 mode, X, y, options, criterion, noise_variance, cv=cv, **scoring
             )
             objective = Objective(measure, make_penalty, space, report)
-            return objective, *_search(objective, share, int(steps), optimizer)
+            found = _search(objective, share, int(steps), optimizer)
+            if objective.n_unfinished:
+                count = f"{objective.n_unfinished} of {len(objective.trials)}"
+                warn(
+                    f"tune skipped {count} points where a fit did not converge.", ConvergenceWarning
+                )
+            return objective, *found
 
         def params_at(trial: Trial) -> Any:
             return jax.device_put(space.params(trial.logs))
