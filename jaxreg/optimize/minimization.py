@@ -124,7 +124,7 @@ class _Task(NamedTuple):
         # Outside the domain, as for the logarithm of a negative number, a gradient may look fine.
         return gradient * jnp.where(jnp.isfinite(value), 1, jnp.nan).astype(x.dtype)
 
-    def proximals(self) -> tuple[Callable[[Array, Array], Array], ...]:
+    def proximals(self) -> tuple[Callable[..., Array], ...]:
         """Map k applies the k-th piece of every penalty that has one."""
 
         def pieces(penalty: Penalty | None) -> tuple[Penalty, ...]:

@@ -13,6 +13,7 @@ import numpy as np
 
 from jaxreg.backend import Array, as_floats, is_traced, lane_sum, matmul, namespace, stop_gradient
 from jaxreg.derivatives.host_linear import HostLinear
+from jaxreg.derivatives.implicit import LinearMap
 from jaxreg.fitting.job import Job
 from jaxreg.penalties import Penalty
 from jaxreg.solvers.solution import Solution
@@ -37,7 +38,8 @@ def leverage(job: Job, penalty: Penalty, solution: Solution) -> Leverage:
         )
     problem = job.problem
     design, loss, y, w = problem.design, problem.loss, problem.y, problem.weights
-    dot, transpose_dot = design.dot, design.transpose_dot
+    dot: LinearMap = design.dot
+    transpose_dot: LinearMap = design.transpose_dot
     penalty, coef, intercept = as_floats((penalty, *solution[:2]), jnp, np.float64)
     if namespace(y) is np:
         dot = HostLinear(design.dot, design.transpose_dot, coef.shape, w.shape)

@@ -161,7 +161,7 @@ def _search(
     if share == 0:
         return Descent(objective, best, each).run(steps, optimizer), 0.0
 
-    few = min(steps, 3 * (pool.max() + 1))
+    few = min(steps, 3 * (int(pool.max()) + 1))
     common = Descent(objective, best, pool).run(few)
     free = Descent(objective, common, each, 1 / (n_rows * _PRIOR_VARIANCE)).run(steps, optimizer)
     if share is None:
