@@ -13,6 +13,7 @@ from jaxreg.backend import Array, as_floats, is_traced, namespace, stop_gradient
 from jaxreg.derivatives.fits import solve_differentiably
 from jaxreg.fitting import families
 from jaxreg.fitting.arrays import to_numbers
+from jaxreg.fitting.exact_zeros import with_exact_zeros
 from jaxreg.fitting.families import PenaltyAt, strongest_first
 from jaxreg.fitting.inputs import Data, check_data
 from jaxreg.fitting.lambda_grid import NullFit
@@ -156,10 +157,16 @@ class Job:
         """Solve over all features, differentiably."""
         request = self.started(request)
         if self.mode.transformed:
-            return solve_differentiably(self.solver, request)
-        p = self.data.matrix.shape[1]
-        parts = self.solver.solve_in_groups(request, lambda _, part: part.over_all_features(p))
-        return Solution.concatenate(parts)
+            solution = solve_differentiably(self.solver, request)
+        else:
+            p = self.data.matrix.shape[1]
+            parts = self.solver.solve_in_groups(request, lambda _, part: part.over_all_features(p))
+            solution = Solution.concatenate(parts)
+        return self.tidied(solution, request.penalty, request.folds)
+
+    def tidied(self, solution: Solution, penalty: Penalty, folds: slice) -> Solution:
+        tol = self.solver.settings(penalty).tol
+        return with_exact_zeros(solution, self.problem, penalty, folds, tol)
 
     def solve_one(
         self, penalty: Penalty, start: Solution | None = None, folds: slice = slice(None)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreg.backend import Array, bisect, is_traced, lane_sum, namespace, ratio, stop_gradient
+from jaxreg.backend import Array, is_traced, lane_sum, namespace, ratio, stop_gradient, while_loop
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.consensus import converge
 from jaxreg.problem import Problem, composite
@@ -122,18 +122,26 @@ class NullFit:
     def _lam_where(self, step: Array, share: Array, halvings: int) -> Array:
         xp = self._xp
         coef, pull = stop_gradient((self._coef, self._pull))
-
-        def moved(log_lam: Array) -> Array:
-            penalty = stop_gradient(self._penalty_at(xp.exp(log_lam)))
-            return _after_step(penalty, coef, step * pull, step)
-
         limit = xp.asarray(LOG_RANGE, pull.dtype)
-        ends = xp.stack([limit, -limit])
-        held, free = map(moved, ends) if xp is np else jax.lax.map(moved, ends)
-        allowed = share * abs(free - held).sum()
-        return xp.exp(
-            bisect(lambda x: abs(moved(x) - held).sum() <= allowed, -limit, limit, halvings)
-        )
+
+        # The first two rounds find where the strongest and the weakest lambda leave the point.
+        # They share the loop so that the prox is compiled once.
+        def halve(state: tuple[Array, ...]) -> tuple[Array, ...]:
+            count, low, high, held, allowed = state
+            trial = xp.where(count < 0, xp.where(count == -2, high, low), (low + high) / 2)
+            penalty = stop_gradient(self._penalty_at(xp.exp(trial)))
+            point = _after_step(penalty, coef, step * pull, step)
+            distance = abs(point - held).sum()
+            return (
+                count + 1,
+                xp.where((count < 0) | (distance <= allowed), low, trial),
+                xp.where((count >= 0) & (distance <= allowed), trial, high),
+                xp.where(count == -2, point, held),
+                xp.where(count == -1, share * distance, allowed),
+            )
+
+        start = (-2, -limit, limit, coef, 0 * limit)
+        return xp.exp(while_loop(xp, lambda state: state[0] < halvings, halve, start)[2])
 
 
 def _after_step(penalty: Penalty, coef: Array, move: Array, step: Array) -> Array:

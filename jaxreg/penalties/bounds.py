@@ -1,5 +1,6 @@
 """Bounds on the coefficients: 0 where ``lower <= b <= upper``, and infinite elsewhere."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, Literal, Self
@@ -92,11 +93,11 @@ def check_room(boxes: Sequence[Box]) -> None:
     """Refuse concrete bounds that no coefficient can satisfy together."""
     if not boxes or any(map(is_traced, jax.tree.leaves(boxes))):
         return
-    bounds = np.broadcast_arrays(*(b.lower for b in boxes), *(b.upper for b in boxes))
-    lower, upper = np.max(bounds[: len(boxes)], axis=0), np.min(bounds[len(boxes) :], axis=0)
+    lower = functools.reduce(np.maximum, (term.lower for term in boxes))
+    upper = functools.reduce(np.minimum, (term.upper for term in boxes))
     empty = np.atleast_1d((lower > upper) | (lower == math.inf) | (upper == -math.inf))
     if empty.any():
-        at = int(empty.argmax())
+        at, (lower, upper) = int(empty.argmax()), np.broadcast_arrays(lower, upper)
         raise ValueError(
             f"lower must leave room under upper, but feature {at % empty.shape[-1]} "
             f"has the bounds [{lower.flat[at]:g}, {upper.flat[at]:g}]"

@@ -8,8 +8,9 @@ from jaxreg.backend import Array, clip, lane_sum, namespace, ratio
 from jaxreg.penalties.base import Norm, Penalty, ProximalMap, scale_into_dual_ball
 from jaxreg.penalties.bounds import Box
 
-# Pressure up to this is taken for a solver's error, not for a coefficient at a far bound.
-_NEARLY_ONE = 1.001
+# Pressure a little above 1 means a solver's error inside the box, or a coefficient just at its
+# bound. Each reading gives a valid dual point, and one of them a tight one.
+_INSIDE_UP_TO = (1.0, 1 + 1e-6, 1.001)
 
 
 def in_turn(maps: Sequence[ProximalMap]) -> ProximalMap:
@@ -47,7 +48,7 @@ def chain_dual_points(
         scale = scale_into_dual_ball(pressure)
         points.append((scale, 0 * scale))
     elif others and all(term.kind == "l1" for term in others):
-        points.append(_bounded_lasso_point(others, boxes, pull))
+        points += [_bounded_lasso_point(others, boxes, pull, limit) for limit in _INSIDE_UP_TO]
     elif not boxes and rates is None and all(term.kind == "l1" for term in others[:-1]):
         left = in_turn([term.proximal_map(1.0) for term in others[:-1]])(pull)
         points += others[-1].dual_points(left)
@@ -57,18 +58,18 @@ def chain_dual_points(
         reach = ratio(1.0, rates)
         best = in_turn([term.proximal_map(reach) for term in rest])(scale * pull * reach)
         conjugate = lane_sum(scale * pull * best) - total.value(best)
-        # The first point ignores the ridge terms, so it is tight only where they are absent.
+        # The points above ignore the ridge terms, so alone they are tight only without them.
         if points and not norms:
             points = []
         elif points:
             usable = (scale > 1e-12) | (lane_sum(rates + 0 * pull) == 0)
-            points = [(points[0][0] * usable, points[0][1])]
+            points = [(share * usable, bound) for share, bound in points]
         points.append((scale, conjugate))
     return points
 
 
 def _bounded_lasso_point(
-    lassos: Sequence[Penalty], boxes: Sequence[Box], pull: Array
+    lassos: Sequence[Penalty], boxes: Sequence[Box], pull: Array, limit: float
 ) -> tuple[Array, Array]:
     """Where the pull beats the lasso, the conjugate's maximizer is at the bound that it faces."""
     xp = namespace(pull)
@@ -78,7 +79,7 @@ def _bounded_lasso_point(
     pressure = pressure_in_turn(lassos, pull, 1.0)
     # Without a lasso weight, the solver's error times the distance to the bound would be all the
     # gap, so such a lane gets none.
-    stopped = xp.isfinite(faced) & (pressure > _NEARLY_ONE) & ((pressure < 1e12) | (faced == 0))
+    stopped = xp.isfinite(faced) & (pressure > limit) & ((pressure < 1e12) | (faced == 0))
     scale = scale_into_dual_ball(xp.where(stopped, 0, pressure))
     beaten = in_turn([term.proximal_map(1.0) for term in lassos])(scale * pull) != 0
     best = xp.where(stopped & beaten, faced, clip(0 * pull, lower, upper))

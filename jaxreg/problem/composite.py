@@ -49,10 +49,14 @@ def proximal(penalty: Penalty, x: Array, step: Array) -> Array:
     return join(converged_prox(penalty, coef, part(step)[0]), intercept)
 
 
+def diagonal(problem: Problem, penalty: Penalty) -> Array:
+    """The Hessian's diagonal at the null fit, with the terms that join the loss."""
+    return problem.curvature + sum(term.smooth_curvature() for term in penalty.terms)
+
+
 def metric(problem: Problem, penalty: Penalty) -> Array:
-    """The Hessian's diagonal at the null fit, evened out where the prox needs one step size."""
-    diagonal = problem.curvature + sum(term.smooth_curvature() for term in penalty.terms)
-    even = jnp.exp(rough_part(penalty).block_mean(jnp.log(diagonal)))
+    """The `diagonal`, evened out where the prox needs one step size."""
+    even = jnp.exp(rough_part(penalty).block_mean(jnp.log(diagonal(problem, penalty))))
     return join(
         even, problem.null_curvature if problem.intercept_moves else jnp.ones((), even.dtype)
     )

@@ -187,7 +187,7 @@ def _check_grid(grid: Mapping[str, Any] | None) -> dict[str, list[Any]]:
 def _curve(job: Validation, request: Request) -> _Curve:
     def digest(folds: np.ndarray, solution: Solution) -> _Curve:
         kept = solution.select(np.array([-1]) if folds[-1] == job.n_folds else slice(0))
-        kept = kept if len(kept.coef) else None  # type: ignore[assignment]
+        kept = job.tidied(kept, request.penalty, LAST_FOLD) if len(kept.coef) else None  # type: ignore[assignment]
         return _Curve(
             job.scores(solution, int(folds[0])),
             solution.status,

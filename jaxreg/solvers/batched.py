@@ -78,7 +78,7 @@ def _solve(
     tol, aim, max_iter = limits
     rough = composite.rough_part(penalty)
     has_smooth = any(term.smooth for term in penalty.terms)
-    curvature = problem.curvature
+    curvature = composite.diagonal(problem, penalty)
 
     def judge(x: Array, residual: Array) -> Certificate:
         coef, intercept = composite.part(x)
