@@ -13,6 +13,8 @@ from jaxreg.problem.problem import Problem
 
 # Projecting on more unpenalized coefficients than this would cost more than the fit.
 _MAX_FREE = 3000
+# Without a duality gap, the residual must be under this share of the tolerance.
+GAPLESS_STRICTNESS = 0.01
 
 
 class Status(enum.IntEnum):
@@ -81,7 +83,8 @@ def stationarity(penalty: Penalty, coef: Array, pull: Array, curvature: Array) -
     if not penalty.convex:  # a long step would jump to another local solution
         metric = metric / xp.finfo(coef.dtype).eps ** 0.2
     move = penalty.proximal_map(1 / metric)(coef + pull / metric) - coef
-    return lane_max(abs(move) * (metric / xp.sqrt(curvature)))
+    move = xp.maximum(abs(move) - 4 * xp.finfo(coef.dtype).eps * abs(coef), 0)
+    return lane_max(move * (metric / xp.sqrt(curvature)))
 
 
 def duality_gap(
@@ -123,7 +126,7 @@ def certify(
         residual = stationarity(penalty, coef, evaluation.pull, curvature)
     residual = xp.maximum(residual, xp.sqrt(evaluation.decrement)) / xp.sqrt(2 * null)
     gap = duality_gap(penalty, coef, evaluation, curvature, null) / null
-    strict = tol * (0.01 if coef.dtype == np.float64 else 0.2)
+    strict = tol * (GAPLESS_STRICTNESS if coef.dtype == np.float64 else 0.2)
     converged = xp.where(xp.isnan(gap), residual <= strict, (gap <= tol) & (residual <= tol))
     status = xp.where(converged, Status.CONVERGED, Status.UNFINISHED)
     status = xp.where(evaluation.runaway, Status.UNFINISHED, status)

@@ -40,14 +40,16 @@ def hessian(
     return result
 
 
-def pseudo_inverse(matrix: Array) -> Array:
-    """Invert a semidefinite matrix, dropping directions by a rule that ignores column units."""
+def pseudo_inverse(matrix: Array, loss: Loss) -> Array:
+    """Invert a Hessian of `loss`, dropping directions by a rule that ignores column units."""
     xp = namespace(matrix)
     if matrix.shape[-1] == 1:
         return ratio(1.0, matrix)
     unit = ratio(1.0, xp.sqrt(abs(xp.diagonal(matrix, axis1=-2, axis2=-1))))[..., None]
     balanced = xp.nan_to_num(matrix * unit * unit.mT, posinf=0, neginf=0)
-    cutoff = 4 * matrix.shape[-1] * float(xp.finfo(matrix.dtype).eps)
+    eps = float(xp.finfo(matrix.dtype).eps)
+    # A Hessian formed by subtraction shows its null directions only to fewer digits.
+    cutoff = eps**0.6 if loss.couples_predictors else 4 * matrix.shape[-1] * eps
     return xp.linalg.pinv(balanced, rtol=cutoff, hermitian=True) * unit * unit.mT
 
 
@@ -60,8 +62,8 @@ def newton_step(loss: Loss, eta: Array, y: Array, w: Array, rows: Array, columns
     k, m = eta.shape[-2], columns.shape[-2]
     gradient = matmul(rows, columns.mT)
     if loss.quadratic:  # all outputs and lambdas share one Hessian
-        return -matmul(gradient, pseudo_inverse(matmul(columns * w, columns.mT)))
+        return -matmul(gradient, pseudo_inverse(matmul(columns * w, columns.mT), loss))
     stacked = xp.concatenate([columns] * k, axis=-2)
-    inverse = pseudo_inverse(hessian(loss, eta, y, w, stacked, np.repeat(np.arange(k), m)))
+    inverse = pseudo_inverse(hessian(loss, eta, y, w, stacked, np.repeat(np.arange(k), m)), loss)
     flat = gradient.reshape(*gradient.shape[:-2], 1, k * m)
     return -matmul(flat, inverse).reshape(gradient.shape)

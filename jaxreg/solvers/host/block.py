@@ -2,12 +2,14 @@
 
 import threading
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
+from jaxreg.backend import lane_max
 from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Status, certify, free_features
+from jaxreg.problem.certificate import GAPLESS_STRICTNESS
 from jaxreg.solvers.host import working_set as sets
 from jaxreg.solvers.host.models import Model
 from jaxreg.solvers.host.subproblem import Effort
@@ -57,13 +59,20 @@ class Block:
         return sets.choose(pressure, support)
 
     def solve(
-        self, fits: WorkingSet, cold: bool, kept: list[int], cancelled: threading.Event
+        self,
+        fits: WorkingSet,
+        quality: Literal["cold", "near", "exact"],
+        kept: list[int],
+        cancelled: threading.Event,
     ) -> Iterator[Finished]:
+        """Start from `fits`, of the given `quality`; exact ones are checked before any solving."""
         model, settings, p = self._model, self._settings, self._p
         target = settings.tol * (_POLISH if settings.polish else 1)
-        aim = np.full((*fits.coef.shape[:2], 1, 1), target)
+        gapless = not self._penalty.convex or len(self._penalty.pieces) > 1
+        first_aim = min(target, settings.tol * GAPLESS_STRICTNESS / 2) if gapless else target
+        aim = np.full((*fits.coef.shape[:2], 1, 1), first_aim)
         n_iter = np.zeros(len(self._folds), int)
-        rough = cold and fits.features.shape[1] < p
+        rough = quality == "cold" and fits.features.shape[1] < p
         stalls, idle, best = 0, 0, np.inf
         penalty = self._restricted(fits.features)
         while not cancelled.is_set():
@@ -76,7 +85,10 @@ class Block:
                 stalls,
                 settings.max_iter - int(n_iter.max()),
             )
-            fits, error, split_residual, spent = self._improve(penalty, fits, effort)
+            if quality == "exact":
+                error, split_residual, spent, quality = 0 * aim, None, np.ones_like(n_iter), "near"
+            else:
+                fits, error, split_residual, spent = self._improve(penalty, fits, effort)
             n_iter += spent
 
             evaluation = model.evaluate(folds, fits, self._free)
@@ -95,6 +107,11 @@ class Block:
                 split_residual,
             )
             gap[~choice.complete], status[~choice.complete] = np.nan, Status.UNFINISHED
+
+            if stalls > 1 and model.problem.loss.unbounded_fit and not penalty.convex:
+                # A penalty that levels off cannot hold back coefficients that separate the rows.
+                huge = lane_max(fits.coef**2 * sets.gather(curvature, fits.features)) > 20**2
+                status[huge & (status == Status.UNFINISHED)] = Status.UNBOUNDED
 
             wanted = (status == Status.CONVERGED) & (residual > max(2 * target, 1e-13)) & (idle < 2)
             unfinished = (status == Status.UNFINISHED) | wanted

@@ -18,15 +18,17 @@ _RELAXATION = 0.9
 _CONCAVE_RELAXATION = 0.5
 _SNAPSHOTS = 5  # iterates that one extrapolation combines
 _STRIDE = 2  # iterations between them
-CYCLE = _SNAPSHOTS * _STRIDE
 
 
 class DouglasRachford:
-    def __init__(self, hessian: Stored, penalty: Penalty, metric: np.ndarray, rough: bool):
+    def __init__(self, hessian: Stored, penalty: Penalty, metric: np.ndarray, stalls: int):
+        """After `stalls` unfinished rounds, it works in float64 and remembers more iterates."""
+        self._snapshots = _SNAPSHOTS * min(1 + 2 * stalls, 8)
+        self.cycle_length = self._snapshots * _STRIDE
         self._hessian, self._metric, self._root = hessian, metric, np.sqrt(metric)
         # Concavity makes the prox's reflection expand, which more averaging must make up for.
         self._relaxation = _RELAXATION if penalty.convex else _CONCAVE_RELAXATION
-        self._reflect = hessian.reflection(metric, self._relaxation, rough)
+        self._reflect = hessian.reflection(metric, self._relaxation, rough=stalls == 0)
         self._pieces, self._convex = penalty.pieces, penalty.convex
         self._proximals = [piece.proximal_map(len(self._pieces) / metric) for piece in self._pieces]
 
@@ -58,7 +60,7 @@ class DouglasRachford:
         the error of a float32 inverse, and lets the caller change the linear term.
         """
         advance, state = self._iteration(pull), self._state
-        states, moves = np.empty((2, _SNAPSHOTS, *state.shape))
+        states, moves = np.empty((2, self._snapshots, *state.shape))
         for i in range(steps):
             following = advance(state, self._proximal(state) if i else self._points)
             if i == 0 and self._fallback is not None:
@@ -71,14 +73,14 @@ class DouglasRachford:
                 states[i // _STRIDE] = following
             state = following
         self._state, self._fallback = state, None
-        if steps == CYCLE:
+        if steps == self.cycle_length:
             moves *= self._root
             self._extrapolate(states, moves)
 
     def _extrapolate(self, states: np.ndarray, moves: np.ndarray) -> None:
         plain = self._state
         states, moves = (
-            a.reshape(_SNAPSHOTS, -1, plain[0, 0].size).swapaxes(0, 1) for a in (states, moves)
+            a.reshape(len(a), -1, plain[0, 0].size).swapaxes(0, 1) for a in (states, moves)
         )
         mix, plain_size = shortest_mix(moves), np.vecdot(moves[:, -1], moves[:, -1])
         states -= plain.reshape(len(states), 1, -1)  # large mixing weights would amplify rounding

@@ -77,6 +77,6 @@ def shortest_mix(vectors: np.ndarray) -> np.ndarray:
     products = np.vecdot(vectors[..., None, :, :], vectors[..., None, :])
     diagonal = diagonal_of(products)
     products /= diagonal.sum(axis=-1)[..., None, None] + 1e-290
-    diagonal += 1e-10 * diagonal + 1e-30
+    diagonal += 1e-13 * diagonal + 1e-30
     mix = np.linalg.solve(products, np.ones(products.shape[-1]))
     return mix / mix.sum(axis=-1, keepdims=True)

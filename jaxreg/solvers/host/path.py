@@ -10,16 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxreg.penalties import Penalty, lanes
+from jaxreg.problem import Problem
 from jaxreg.solvers.host import working_set as sets
 from jaxreg.solvers.host.block import Block, Finished
-from jaxreg.solvers.host.models import Model
+from jaxreg.solvers.host.homotopy import lasso_rates, predict_path
+from jaxreg.solvers.host.models import LeastSquares, Model
 from jaxreg.solvers.host.working_set import WorkingSet
 from jaxreg.solvers.solution import Settings, Solution
 
 _BL = 10
 _BLS = 25
-_BLN = 2
+_BLN = 4
 _BACK = 4
+_CHECKED_ENTRIES = 2**17
 
 
 class Monitor(NamedTuple):
@@ -51,14 +54,24 @@ def follow_path(
     monitor: Monitor,
 ) -> Solution:
     p = model.problem.design.n_features
+    rates = lasso_rates(model, penalty, len(lams)) if start is None else None
+    if rates is not None and isinstance(model, LeastSquares):
+        return _check_homotopy(model, penalty, rates, settings, monitor)
     points = [_origin(model, penalty, start, lams[0])]
     results: list[tuple[slice, Finished]] = []
-    for span in _spans(lams, penalty, p):
+    for span in _spans(lams, penalty, model.problem):
         block = Block(model, lanes.select(penalty, lams=span), settings)
         here = lams[span]
         kept = sorted({max(len(here) - _BACK, 0), len(here) - 1})
-        fits = _predict(block, points[0], points[-1], here)
-        parts = list(block.solve(fits, start is None and span.start == 0, kept, monitor.cancelled))
+        fits = _predict(block, points[0], points[-1], here, penalty.convex)
+        parts = list(
+            block.solve(
+                fits,
+                "cold" if start is None and span.start == 0 else "near",
+                kept,
+                monitor.cancelled,
+            )
+        )
         results += [(span, part._replace(pull=part.gap)) for part in parts]
         monitor.advance(model.problem.n_folds * len(here))
         if span.stop < len(lams):
@@ -66,9 +79,30 @@ def follow_path(
     return _collect(results, (model.problem.n_folds, len(lams), model.problem.n_outputs), p)
 
 
-def _spans(lams: np.ndarray, penalty: Penalty, n_features: int) -> Iterator[slice]:
+def _check_homotopy(
+    model: LeastSquares, penalty: Penalty, rates: np.ndarray, settings: Settings, monitor: Monitor
+) -> Solution:
+    problem, p = model.problem, model.problem.design.n_features
+    columns, coef = predict_path(model, rates)
+    n_folds, n_lams = coef.shape[:2]
+    results = []
+    width = max(_CHECKED_ENTRIES // (n_folds * p), _BL)
+    for span in (slice(first, first + width) for first in range(0, n_lams, width)):
+        part = coef[:, span]
+        features = np.broadcast_to(columns, (n_folds, len(columns)))
+        intercept = np.repeat(problem.null_intercept, part.shape[1], axis=1)
+        fits = WorkingSet(features, part, part, intercept, 0 * part[:, :1])
+        block = Block(model, lanes.select(penalty, lams=span), settings)
+        results += [(span, done) for done in block.solve(fits, "exact", [], monitor.cancelled)]
+        monitor.advance(n_folds * part.shape[1])
+    return _collect(results, (n_folds, n_lams, 1), p)
+
+
+def _spans(lams: np.ndarray, penalty: Penalty, problem: Problem) -> Iterator[slice]:
     """Runs of lambdas close enough to share a working set, starting with one alone."""
-    usual, widest = (_BL, 3) if n_features > sets.SMALL_PROBLEM else (_BLS, 12)
+    n, p = problem.design.matrix.shape
+    tiny = p <= sets.SMALL_PROBLEM and (problem.loss.quadratic or n * p < 5000)
+    usual, widest = (_BLS, 12) if tiny else (_BL, 3)
     if not penalty.convex:
         usual = _BLN  # each fit must start near the last, to stay on one branch of solutions
     start, longest = 0, 1
@@ -91,13 +125,17 @@ def _origin(model: Model, penalty: Penalty, start: Solution | None, lam: float) 
     return _Point(lam, coef, model.pull(coef, intercept), intercept)
 
 
-def _predict(block: Block, earlier: _Point, last: _Point, lams: np.ndarray) -> WorkingSet:
+def _predict(
+    block: Block, earlier: _Point, last: _Point, lams: np.ndarray, continuous: bool
+) -> WorkingSet:
     """Extrapolate linearly in lambda, which is exact for a lasso until its support changes."""
     reach = np.zeros((len(lams), 1, 1))
     if earlier.lam != last.lam:
         reach[:, 0, 0] = np.clip((lams - last.lam) / (last.lam - earlier.lam), 0, 12)
     far_pull = last.pull + reach[-1] * (last.pull - earlier.pull)
     features = block.choose(far_pull, last.coef.any(axis=(1, 2)), slice(-1, None)).features
+
+    reach *= continuous  # after a jump, the trend would lead far from this branch of solutions
 
     def trend(now: np.ndarray, before: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         now = sets.gather(now, features)

@@ -116,6 +116,7 @@ class _Descent:
         expected = 0.9 * loss.derivative(self._eta, y, w) if loss.residual_only else 0 * slope
         reference, drift = np.full(folds, n_lams // 2), self._start.drift
         model, n_iter, n_models, aim = None, 0, 0, np.maximum(effort.aim, 1e-4)
+        n_stalls = 0
         for _ in range(_MAX_STEPS):
             here = _Gradient(self._coef, self._intercept, pull, slope)
             if model is None:
@@ -152,7 +153,11 @@ class _Descent:
             if not errors[-1] > 1 or n_iter >= effort.max_iter:
                 break
             history.add(_Gradient(self._coef, self._intercept, pull, slope), scaled, length == 1)
-            aim = np.minimum(effort.aim * np.maximum(_FORCING * error, 0.5), 1e-3)
+            loosest = np.where(length == 1, 1e-3, aim / 30)  # a rough solution may not descend
+            aim = np.minimum(effort.aim * np.maximum(_FORCING * error, 0.5), loosest)
+            n_stalls += (outcome.error > 1).any()
+            if n_stalls > 2:
+                break  # the next round will try other step sizes
             slow = errors[-1] > model.patience**2 * errors[-3]
             if slow or (
                 n_lams == 1

@@ -8,7 +8,7 @@ import numpy as np
 from jaxreg.backend import lane_max, lane_sum
 from jaxreg.penalties import Penalty
 from jaxreg.solvers.host.active_set import active_set
-from jaxreg.solvers.host.douglas_rachford import CYCLE, DouglasRachford
+from jaxreg.solvers.host.douglas_rachford import DouglasRachford
 from jaxreg.solvers.host.hessians import Gram, Hessian, MatrixFree
 from jaxreg.solvers.host.metric import evened, splitting_metric
 from jaxreg.solvers.host.working_set import WorkingSet
@@ -53,7 +53,9 @@ class Subproblem:
 
     def __init__(self, hessian: Hessian, penalty: Penalty, start: WorkingSet, effort: Effort):
         self._hessian, self._penalty, self._start = hessian, penalty, start
-        self._diagonal = np.maximum(hessian.diagonal(), 1e-6 * effort.curvature)
+        # Where a loss is nearly flat, a long step would let a nonconvex prox jump out of the model.
+        least = effort.curvature * (1e-6 if penalty.convex else 1)
+        self._diagonal = np.maximum(hessian.diagonal(), least)
         self._coef = start.coef
         self._splitting: DouglasRachford | None = None
         self._has_newton = isinstance(hessian, Gram) and penalty.coupling == "entry"
@@ -107,7 +109,7 @@ class Subproblem:
     def _split(self, linear: np.ndarray, effort: Effort) -> tuple[Outcome, bool]:
         splitting = self._splitting = self._splitting or self._factorize(effort)
         splitting.forget_extrapolation()  # it was judged for another linear term
-        budget = min(effort.max_iter, _CY * CYCLE * (1 + min(effort.stalls, 4)))
+        budget = min(effort.max_iter, _CY * splitting.cycle_length)
         n_iter, previous, hand_over = 0, np.inf, False
         while True:
             before = self._coef
@@ -120,11 +122,14 @@ class Subproblem:
                 break
             if n_iter:  # the cycles that remain at this rate, but never a long bet
                 remaining = math.log(worst) / math.log(max(previous / worst, 1.01))
-                remaining = min(math.ceil(remaining), 2 + n_iter / CYCLE) + 9 * effort.stalls**2
+                remaining = (
+                    min(math.ceil(remaining), 2 + n_iter / splitting.cycle_length)
+                    + 9 * effort.stalls**2
+                )
                 hand_over = self._newton_is_cheaper(int((error > 1).sum()), remaining)
             if hand_over or n_iter >= budget:
                 break
-            steps = min(CYCLE, budget - n_iter)
+            steps = min(splitting.cycle_length, budget - n_iter)
             splitting.cycle(pull, steps)
             n_iter, previous = n_iter + steps, worst
         coef = splitting.feasible(self._coef)
@@ -146,9 +151,9 @@ class Subproblem:
         assert not isinstance(hessian, MatrixFree)
         metric = splitting_metric(hessian, self._diagonal, penalty, start, effort.stalls)
         try:
-            splitting = DouglasRachford(hessian, penalty, metric, rough=effort.stalls == 0)
+            splitting = DouglasRachford(hessian, penalty, metric, effort.stalls)
         except np.linalg.LinAlgError:  # rounding made a singular Hessian indefinite
-            splitting = DouglasRachford(hessian, penalty, metric + 1e-6 * self._diagonal, False)
+            splitting = DouglasRachford(hessian, penalty, metric + 1e-6 * self._diagonal, 1)
         if len(penalty.pieces) > 1:
             splitting.restart(start.coef, start.pull)
         else:  # one proximal step makes a point and a subgradient that belong together
