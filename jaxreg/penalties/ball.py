@@ -101,6 +101,9 @@ class Constrained(Penalty):
     def bind(self, n_features: int, names: Sequence[str] | None) -> Self:
         return self.replace(inner=self.inner.bind(n_features, names))
 
+    def rescale(self, scale: Array) -> Self:
+        return self.replace(inner=self.inner.rescale(scale))
+
     def scaled(self, factor: Array) -> Self:
         return self
 

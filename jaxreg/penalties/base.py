@@ -217,6 +217,7 @@ class Penalty:
         def show(value: Any) -> str:
             if is_traced(value) or np.size(value) > 6:
                 return f"<array {np.shape(value)}>"
+            value = value.squeeze()[()] if isinstance(value, np.ndarray) else value  # lane axes
             return f"{value:.6g}" if isinstance(value, float) else str(value)
 
         fields = dataclasses.fields(self)  # type: ignore[arg-type]
