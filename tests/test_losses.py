@@ -253,3 +253,13 @@ def test_the_cox_score_is_what_a_fold_adds_to_the_partial_likelihood():
 def test_a_response_that_does_not_suit_the_loss(loss, y, message):
     with pytest.raises(ValueError, match=message):
         jr.fit(H, y, jr.lasso(0.1), loss=loss)
+
+
+def test_convergence_when_the_loss_is_tiny_beside_its_terms():
+    y = RESPONSES["multinomial"]
+    lopsided = np.where(y == 0, 1e3, 1e-4)
+    assert jr.path(
+        X, y, jr.lasso, loss="multinomial", sample_weight=lopsided, n_lams=9
+    ).converged.all()
+    counts = np.random.default_rng(0).poisson(1e7 * np.exp(signal / 1e3))
+    assert jr.path(X, counts, jr.lasso, loss="poisson", n_lams=9).converged.all()

@@ -49,7 +49,7 @@ def pseudo_inverse(matrix: Array, loss: Loss) -> Array:
     balanced = xp.nan_to_num(matrix * unit * unit.mT, posinf=0, neginf=0)
     eps = float(xp.finfo(matrix.dtype).eps)
     # A Hessian formed by subtraction shows its null directions only to fewer digits.
-    cutoff = eps**0.6 if loss.couples_predictors else 4 * matrix.shape[-1] * eps
+    cutoff = eps**0.45 if loss.couples_predictors else 4 * matrix.shape[-1] * eps
     return xp.linalg.pinv(balanced, rtol=cutoff, hermitian=True) * unit * unit.mT
 
 

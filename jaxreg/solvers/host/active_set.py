@@ -41,7 +41,8 @@ def active_set(
         return pull, penalty.value(coef) - lane_sum(coef * (linear + pull)) / 2
 
     pull, limits = linear - gram.product(coef), None
-    before, least, settled = np.inf, np.inf, 0
+    before = least = np.full((), np.inf)
+    settled = np.zeros((), int)
     for n_iter in range(max_iter + 1):
         point = coef + step * pull
         coef = proximal(point)
@@ -143,8 +144,8 @@ def _walk(
         pinned = np.concatenate([pinned, column[:, None]], axis=1)
         unit[each, first] = 0
         if blocked.mean() <= 0.5:
-            kept = (rows, root, pinned, y, unit, coef, lower, upper)
-            rows, root, pinned, y, unit, coef, lower, upper = (a[blocked] for a in kept)
+            arrays = (rows, root, pinned, y, unit, coef, lower, upper)
+            rows, root, pinned, y, unit, coef, lower, upper = (a[blocked] for a in arrays)
 
 
 def _inverse_root(system: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ _DEPENDENT = 1e-10  # a column this nearly spanned by the support cannot join it
 
 
 def lasso_rates(model: Model, penalty: Penalty, n_lams: int) -> np.ndarray | None:
-    """The thresholds, of shape (folds, lambdas, 1 or features), if the homotopy suits the problem."""
+    """The thresholds, of shape (folds, lambdas, 1 or features), if the homotopy suits."""
     problem = model.problem
     n, p = problem.design.matrix.shape
     small = min(n, p) <= (_MAX_RANK if n_lams >= 10 else 24) and n_lams * 24 >= min(p, 240)

@@ -36,6 +36,8 @@ def splitting_metric(
     metric += stiffness.mean(axis=(1, 2), keepdims=True) if np.ndim(stiffness) else stiffness
     if not penalty.convex:  # short enough steps always converge
         metric += diagonal * min((3.0 ** min(stalls, 20) - 1) / 2, diagonal.shape[-1])
+    if penalty.jumps:  # each jump is then its coordinate's best move
+        metric = np.maximum(metric, diagonal)
     return evened(penalty, metric)
 
 

@@ -155,7 +155,7 @@ class _Descent:
             history.add(_Gradient(self._coef, self._intercept, pull, slope), scaled, length == 1)
             loosest = np.where(length == 1, 1e-3, aim / 30)  # a rough solution may not descend
             aim = np.minimum(effort.aim * np.maximum(_FORCING * error, 0.5), loosest)
-            n_stalls += (outcome.error > 1).any()
+            n_stalls += int((outcome.error > 1).any())
             if n_stalls > 2:
                 break  # the next round will try other step sizes
             slow = errors[-1] > model.patience**2 * errors[-3]
@@ -183,6 +183,10 @@ class _Descent:
         promised = lane_sum(rows * change) + self._penalty.value(target) - self._penalty.value(coef)
         promised = np.minimum(np.nan_to_num(promised, nan=0, neginf=0), 0)
         rounding = 1e-14 * (abs(start) + self._effort.null + lane_sum(abs(rows * self._eta)))
+        reach = lane_max(abs(change) * (self._problem.weights > 0))
+        if self._problem.loss.unbounded_fit:
+            # On a log scale so short a step is safe, and its gain may be below the value's rounding.
+            rounding = np.where(reach < 1e-4, np.inf, rounding)
         length = np.ones_like(start)
         trial, eta = target, self._eta + change
         for halvings in range(_MAX_HALVINGS + 1):
@@ -191,7 +195,6 @@ class _Descent:
             if not refused.any():
                 break
             # No useful step moves a predictor by hundreds, however much the model asks for.
-            reach = lane_max(abs(change) * (self._problem.weights > 0))
             longest = np.inf if self._problem.loss.residual_only else 20 / reach
             shorter = np.fmin(length / 2, longest) * (
                 (halvings < _MAX_HALVINGS - 1) & (promised < 0)

@@ -148,7 +148,7 @@ class QuadraticModel:
     def imbalance(
         self, outcome: Outcome, pull: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray | float]:
-        """What the penalty leaves of the true `pull` on the model's entries, and its disagreement."""
+        """What the penalty leaves of the true `pull`, and the disagreement of its pieces."""
         return self._unpacked(self._packed(pull) - outcome.subgradient), outcome.disagreement
 
     def _packed(self, values: np.ndarray) -> np.ndarray:

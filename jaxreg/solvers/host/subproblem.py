@@ -58,7 +58,9 @@ class Subproblem:
         self._diagonal = np.maximum(hessian.diagonal(), least)
         self._coef = start.coef
         self._splitting: DouglasRachford | None = None
-        self._has_newton = isinstance(hessian, Gram) and penalty.coupling == "entry"
+        self._has_newton = (
+            isinstance(hessian, Gram) and penalty.coupling == "entry" and not penalty.jumps
+        )
 
     def solve(self, linear: np.ndarray, effort: Effort) -> Outcome:
         """Split while that is the cheaper way on; finish the slow lanes with Newton steps."""
