@@ -48,7 +48,8 @@ class Multinomial(Loss):
         return -y * _log_softmax(eta)
 
     def derivative(self, eta: Array, y: Array, w: Array) -> Array:
-        return self.mean(eta) - y
+        wrong = self.mean(eta) * (1 - y)  # `mean - y` would cancel in well-classified rows
+        return wrong - y * wrong.sum(axis=-2, keepdims=True)
 
     def curvature(self, eta: Array, y: Array, w: Array) -> Array:
         return self.mean(eta)
