@@ -9,11 +9,11 @@ import jaxreg
 from jaxreg.derivatives.conjugate_gradient import conjugate_gradient
 
 X, y = correlated(30, 8)
-RNG = np.random.default_rng(1)
 GROUPS = [0, 1, 0, 1, 2, 2, 3, 3]
 
 
-def difference(function, point, direction=1.0, step=1e-5):
+def difference(function, point, direction=1.0, step=1e-4):
+    """A shorter step would magnify the solver's own error beyond the tolerance."""
     return (function(point + step * direction) - function(point - step * direction)) / (2 * step)
 
 
@@ -50,7 +50,8 @@ def test_trace_of_the_prediction_jacobian_is_the_support_size(x64):
 
 @pytest.mark.parametrize("loss", ["squared", "poisson"])
 def test_gradient_in_all_data_through_standardization(x64, loss):
-    point = [X, np.exp(y / 3), RNG.uniform(0.5, 2, 30), RNG.normal(0, 0.2, 30), np.ones(8)]
+    rng = np.random.default_rng(1)
+    point = [X, np.exp(y / 3), rng.uniform(0.5, 2, 30), rng.normal(0, 0.2, 30), np.ones(8)]
 
     def score(X, y, sample_weight, offset, weights):
         penalty = jaxreg.elastic_net(0.1, 0.7, weights)
@@ -59,7 +60,7 @@ def test_gradient_in_all_data_through_standardization(x64, loss):
 
     gradients = jax.jit(jax.grad(score, range(5)))(*point)
     for i, gradient in enumerate(gradients):
-        direction = RNG.standard_normal(gradient.shape)
+        direction = rng.standard_normal(gradient.shape)
         expected = difference(
             lambda a, i=i: score(*point[:i], a, *point[i + 1 :]), point[i], direction
         )
@@ -106,7 +107,7 @@ def test_every_kind_of_penalty(x64, name):
     def score(lam):
         return jaxreg.cv_score(X, y, FAMILIES[name](lam), cv=3)
 
-    assert_close(jax.grad(score)(0.2), difference(score, 0.2))
+    assert_close(jax.grad(score)(0.2), difference(score, 0.2, step=3e-4))
 
 
 def test_second_derivative_under_vmap(x64):
@@ -119,8 +120,8 @@ def test_second_derivative_under_vmap(x64):
 
 
 def test_ridge_with_more_features_than_rows_and_a_free_one(x64):
-    X, y = correlated(12, 40)
-    weights, centred = np.append(0, RNG.uniform(1, 2, 39)), X - X.mean(axis=0)
+    (X, y), rng = correlated(12, 40), np.random.default_rng(1)
+    weights, centred = np.append(0, rng.uniform(1, 2, 39)), X - X.mean(axis=0)
     system = centred.T @ centred / 12 + 0.3 * np.diag(weights)
     coef = np.linalg.solve(system, centred.T @ y / 12)
     slope = jax.jacfwd(lambda lam: jaxreg.fit(X, y, jaxreg.ridge(lam, weights)).coef)(0.3)

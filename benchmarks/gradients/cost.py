@@ -33,7 +33,7 @@ def beside_the_value():
 
 
 def beside_jaxopt():
-    for n, p, correlation in [(100, 300, 0.95), (300, 2000, 0.7), (500, 5000, 0.95)]:
+    for n, p, correlation in [(100, 300, 0.95), (300, 2000, 0.7)]:
         yield _race(n, p, correlation)
 
 

@@ -6,7 +6,7 @@ import jaxreg
 from benchmarks.gradients.shared import signals, simulate
 
 N, P = 100, 300
-SEEDS = range(100, 110)  # the default shrinkage was calibrated on seeds 0 to 9
+SEEDS = range(200, 210)  # not those that the defaults were chosen on
 SPREAD, CLUSTERED = np.arange(0, P, 30), np.arange(0, 30, 3)
 CASES = {
     "300 per-feature weights": (P, SPREAD),

@@ -11,6 +11,7 @@ from jaxreg.tuning.objective import Objective, Trial
 _SPACING = np.log(2.0)
 _MAX_POINTS = 60
 _NULL_SIZE = 1e-3
+_EARNING = 0.003  # the relative gain that a halving must bring once the fit has stopped growing
 
 
 def best_scale(objective: Objective, start: Trial, direction: np.ndarray) -> Trial:
@@ -22,8 +23,15 @@ def best_scale(objective: Objective, start: Trial, direction: np.ndarray) -> Tri
             grid[index] = objective(start.logs + index * _SPACING * direction)
         return grid[index]
 
+    def handicapped(index: int) -> tuple[float, int]:
+        # Near interpolation the criterion is flat, and a trivial gain there can refit badly.
+        trial = grid[index]
+        similar = (i for i in grid if grid[i].size > max(trial.size / 2, _NULL_SIZE))
+        halvings = max(max(similar, default=index) - index, 0)
+        return trial.loss * (1 + np.sign(trial.loss) * _EARNING * halvings), abs(index)
+
     def lowest() -> int:
-        return min(grid, key=lambda index: (grid[index].loss, abs(index)))
+        return min(grid, key=handicapped)
 
     for sign in (1, -1):
         index, last, stride, strikes = 0, start, 1, 0.0
@@ -49,4 +57,4 @@ def best_scale(objective: Objective, start: Trial, direction: np.ndarray) -> Tri
         centre = lowest()
         visit(centre + 1)
         visit(centre - 1)
-    return grid[lowest()]
+    return min(grid[lowest()], start, key=lambda trial: trial.loss)
