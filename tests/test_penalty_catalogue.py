@@ -2,7 +2,6 @@
 
 import cvxpy as cp
 import numpy as np
-import pytest
 
 import jaxreg
 
@@ -79,11 +78,6 @@ NONCONVEX = {
     "l0": (lambda lam: jaxreg.lq(lam, 0), lambda x, lam: lam * (x != 0)),
     "lq 0.5": (lambda lam: jaxreg.lq(lam, 0.5), lambda x, lam: lam * np.sqrt(x)),
 }
-JUMPS = pytest.mark.xfail(reason="the CPU engine does not take every jump of lq's prox")
-
-
-def marked(names):
-    return [pytest.param(name, marks=[JUMPS] * (name in ("l0", "lq 0.5"))) for name in names]
 
 
 def minimizer(smooth, forms, lam, shape=(P,)):

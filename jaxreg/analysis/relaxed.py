@@ -10,7 +10,7 @@ from jaxreg.fitting.job import LAST_FOLD, Options, strongest_first
 from jaxreg.fitting.precision import computation
 from jaxreg.penalties import Family, lasso
 from jaxreg.penalties.l2 import L2
-from jaxreg.selection.cross_validation import _at_edge, _choose
+from jaxreg.selection.cross_validation import choose_best, is_at_edge
 from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.validation import Validation
 from jaxreg.solvers.solution import Request, Solution
@@ -66,7 +66,7 @@ def relaxed_lasso(
             first = job.solve(Request(penalty, lams[order], polish=True))
         scores, refits, reports = _refit_each(job, np.asarray(first.coef != 0), strengths)
         mean, se = job.summarize(scores)
-        point, lowest, simplest = _choose(-mean if job.score.greater_is_better else mean, se)
+        point, lowest, simplest = choose_best(-mean if job.score.greater_is_better else mean, se)
 
         selection = np.array([first.status, first.gap, first.n_iter])[:, :, None]
         status, gap, n_iter = np.fmax(reports, selection)
@@ -76,7 +76,10 @@ def relaxed_lasso(
         path = job.as_path(solution._replace(status=status[-1:, point]), lams[order])
         result = CrossValidation(
             np.tile(lams, (len(strengths), 1)),
-            *(values[..., back] for values in (mean, se, scores, gap.max(axis=0))),
+            mean[..., back],
+            se[..., back],
+            scores[..., back],
+            gap.max(axis=0)[..., back],
             {"ridge_lam": float(strengths[point])},
             path.lams[lowest],
             path.lams[simplest],
@@ -84,7 +87,7 @@ def relaxed_lasso(
             path[simplest],
             path[back],
             ~status.any(),
-            _at_edge(path.lams, lowest, path[lowest]),
+            is_at_edge(path.lams, lowest, path[lowest]),
             (strengths.tolist(),),
             ("ridge_lam",),
             job.score.name,

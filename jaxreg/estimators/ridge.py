@@ -8,7 +8,7 @@ from sklearn.base import MultiOutputMixin
 
 from jaxreg.estimators.base import Regressor, as_numpy, check_alphas, with_sign
 from jaxreg.fitting.arrays import to_numbers
-from jaxreg.fitting.inputs import _check_weights
+from jaxreg.fitting.inputs import check_weights
 from jaxreg.fitting.regression import fit
 from jaxreg.fitting.results import Fit
 from jaxreg.penalties import ridge
@@ -73,7 +73,7 @@ class Ridge(MultiOutputMixin, Regressor):
 
 def row_weights(X: Any, sample_weight: Any) -> np.ndarray:
     """Checked weights in their own units, which a summed loss depends on."""
-    relative = _check_weights(sample_weight, X.shape[0])
+    relative = check_weights(sample_weight, X.shape[0])
     if sample_weight is None:
         return relative
     return relative * float(to_numbers(sample_weight, "sample_weight").max())

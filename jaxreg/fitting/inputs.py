@@ -37,13 +37,13 @@ def check_data(
     dtype = mode.working_dtype(matrix.dtype)
     on_cpu = is_on_cpu(matrix.values)
 
-    weights = _check_weights(sample_weight, n)
+    weights = check_weights(sample_weight, n)
     if y is None:
         raise ValueError("y is required, but is None")
     if loss.takes_labels and not is_traced(y):
-        y = _one_per_row(np.asarray(y), "y", n)
+        y = one_per_row(np.asarray(y), "y", n)
     else:
-        y = _usable(_one_per_row(to_numbers(y, "y"), "y", n) * 1.0, "y", weights)
+        y = usable(one_per_row(to_numbers(y, "y"), "y", n) * 1.0, "y", weights)
     response = loss.encode(y, weights)
     offset = _check_offset(offset, weights, response.n_outputs)
 
@@ -57,7 +57,7 @@ def check_data(
     return Data(matrix, response._replace(y=y), weights, offset, loss, names, dtype, on_cpu)
 
 
-def _one_per_row(array: Array, name: str, n: int) -> Array:
+def one_per_row(array: Array, name: str, n: int) -> Array:
     if array.ndim not in (1, 2) or 0 in array.shape[1:]:
         raise ValueError(f"{name} must have shape (rows,) or (rows, columns), not {array.shape}")
     if len(array) != n:
@@ -65,13 +65,13 @@ def _one_per_row(array: Array, name: str, n: int) -> Array:
     return array
 
 
-def _check_weights(sample_weight: Any, n: int) -> Array:
+def check_weights(sample_weight: Any, n: int) -> Array:
     if sample_weight is None:
         return np.ones(n)
     weights = to_numbers(sample_weight, "sample_weight") * 1.0
     if weights.ndim == 0:
         weights = weights * np.ones(n)
-    if _one_per_row(weights, "sample_weight", n).size != n:
+    if one_per_row(weights, "sample_weight", n).size != n:
         raise ValueError(
             f"sample_weight must have one value per row, but has shape {weights.shape}"
         )
@@ -94,7 +94,7 @@ def _largest(dtype: Any) -> float:
     return float(jnp.finfo(dtype).max) ** 0.45
 
 
-def _usable(
+def usable(
     array: Array, name: str, weights: Array, names: Names = None, rows: Array = None
 ) -> Array:
     """Refuse values that cannot be computed with; in rows of weight zero, replace them by 0."""
@@ -124,14 +124,14 @@ def _usable(
 def _usable_matrix(matrix: Matrix, weights: Array, names: Names, dtype: Any) -> Matrix:
     values = matrix.values.astype(dtype, copy=False)
     if isinstance(matrix, DenseMatrix):
-        return DenseMatrix(_usable(values, "X", weights, names))
+        return DenseMatrix(usable(values, "X", weights, names))
     if namespace(values, weights) is np:
         counted = ~(abs(values) < _largest(dtype)) & (weights[matrix.rows] > 0)
         if counted.any():
             entry = int(counted.argmax())
             column = int(np.searchsorted(matrix.column_starts, entry, side="right")) - 1
             refuse_value("X", values[entry], (matrix.rows[entry], column))
-    return dataclasses.replace(matrix, values=_usable(values, "X", weights, rows=matrix.rows))
+    return dataclasses.replace(matrix, values=usable(values, "X", weights, rows=matrix.rows))
 
 
 def check_new_data(
@@ -160,8 +160,8 @@ def _check_offset(offset: Any, weights: Array, n_outputs: int) -> Array | None:
         return None
     n = len(weights)
     offset = to_numbers(offset, "offset") * 1.0
-    offset = offset * np.ones(n) if offset.ndim == 0 else _one_per_row(offset, "offset", n)
-    offset = _usable(offset, "offset", weights).reshape(n, -1).T
+    offset = offset * np.ones(n) if offset.ndim == 0 else one_per_row(offset, "offset", n)
+    offset = usable(offset, "offset", weights).reshape(n, -1).T
     if len(offset) not in (1, n_outputs):
         raise ValueError(f"offset has {len(offset)} columns, but the model has {n_outputs} outputs")
     return namespace(offset).broadcast_to(offset, (n_outputs, n))

@@ -153,14 +153,16 @@ class Job:
         coefs = self._pilots.coefs(unweighted(1.0), self.solve)
         return lambda lam: with_weights(unweighted(lam), coefs)
 
-    def solve(self, request: Request) -> Solution:
-        """Solve over all features, differentiably."""
+    def solve(self, request: Request, compact: bool = False) -> Solution:
+        """Solve differentiably. `compact` lets one fold's solution leave out unused features."""
         request = self.started(request)
         if self.mode.transformed:
             solution = solve_differentiably(self.solver, request)
         else:
             p = self.data.matrix.shape[1]
-            parts = self.solver.solve_in_groups(request, lambda _, part: part.over_all_features(p))
+            parts = self.solver.solve_in_groups(
+                request, lambda _, part: part if compact else part.over_all_features(p)
+            )
             solution = Solution.concatenate(parts)
         return self.tidied(solution, request.penalty, request.folds)
 
@@ -270,9 +272,13 @@ class Job:
 
     def as_path(self, solution: Solution, lams: Array) -> Path:
         """The last fold's fits, in the units of X."""
-        solution = solution.select(LAST_FOLD).over_all_features(self.data.matrix.shape[1])
-        coef, intercept = self.problem.select(LAST_FOLD).in_original_units(*solution[:2])
-        coef, intercept = coef[0].mT + 0.0, intercept[0, ..., 0]  # + 0.0 turns -0.0 into 0.0
+        solution, problem = solution.select(LAST_FOLD), self.problem.select(LAST_FOLD)
+        if solution.columns is not None:  # convert before widening: the result may be huge
+            problem = problem.with_design(problem.design.take(solution.columns))
+        coef, intercept = problem.in_original_units(*solution[:2])
+        solution = solution._replace(coef=coef + 0.0)  # + 0.0 turns -0.0 into 0.0
+        coef = solution.over_all_features(self.data.matrix.shape[1]).coef
+        coef, intercept = coef[0].mT, intercept[0, ..., 0]
         response = self.data.response
         if response.squeeze:
             coef, intercept = coef[..., 0], intercept[..., 0]

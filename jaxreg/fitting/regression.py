@@ -65,6 +65,8 @@ def path(
         order, back = job.strongest_first(family, lams)
         penalty = job.many_lanes(family, lams[order])
         with job.progress(len(lams)):
-            solution = job.solve(Request(penalty, positions(lams[order]), polish=mode.transformed))
+            solution = job.solve(
+                Request(penalty, positions(lams[order]), polish=mode.transformed), compact=True
+            )
         job.warn(solution.status, solution.gap, solution.n_iter, penalty)
         return mode.deliver(job.as_path(solution.select(lams=back), lams), job.data.dtype)

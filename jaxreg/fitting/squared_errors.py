@@ -4,14 +4,14 @@ from typing import Any
 
 from jaxreg.backend import Array, namespace
 from jaxreg.fitting.arrays import to_numbers
-from jaxreg.fitting.inputs import _check_weights, _one_per_row, _usable
+from jaxreg.fitting.inputs import check_weights, one_per_row, usable
 
 
 def squared_errors(predicted: Array, y: Any, sample_weight: Any) -> tuple[Array, Array]:
     """For each response, the mean squared error of (..., rows, responses) and the variance."""
     n, k = predicted.shape[-2:]
-    weights = _check_weights(sample_weight, n)
-    y = _usable(_one_per_row(to_numbers(y, "y"), "y", n) * 1.0, "y", weights).reshape(n, -1)
+    weights = check_weights(sample_weight, n)
+    y = usable(one_per_row(to_numbers(y, "y"), "y", n) * 1.0, "y", weights).reshape(n, -1)
     if y.shape[1] != k:
         raise ValueError(f"y has {y.shape[1]} columns, but the model predicts {k}")
     xp = namespace(predicted, y, weights)

@@ -29,6 +29,7 @@ class Loss:
     portable: ClassVar[bool] = True  # runs on NumPy arrays as well as on JAX arrays
     couples_rows: ClassVar[bool] = False  # rows cannot be scored apart from one another
     couples_predictors: ClassVar[bool] = False  # the second derivative is not diagonal
+    relative_outputs: ClassVar[bool] = False  # only differences between outputs matter
     unbounded_fit: ClassVar[str | None] = None  # why an unpenalized fit may not exist
 
     def encode(self, y: Array, weights: Array) -> Response:

@@ -15,6 +15,7 @@ class Multinomial(Loss):
     name = "multinomial"
     takes_labels = True
     couples_predictors = True
+    relative_outputs = True
     unbounded_fit = "the classes are separable"
 
     def encode(self, y: Array, weights: Array) -> Response:

@@ -40,16 +40,21 @@ def hessian(
     return result
 
 
-def pseudo_inverse(matrix: Array, loss: Loss) -> Array:
-    """Invert a Hessian of `loss`, dropping directions by a rule that ignores column units."""
-    xp = namespace(matrix)
-    if matrix.shape[-1] == 1:
+def pseudo_inverse(matrix: Array, loss: Loss, n_outputs: int) -> Array:
+    """Invert a Hessian ordered by output, dropping directions by a rule that ignores units."""
+    xp, size = namespace(matrix), matrix.shape[-1]
+    if size == 1:
         return ratio(1.0, matrix)
-    unit = ratio(1.0, xp.sqrt(abs(xp.diagonal(matrix, axis1=-2, axis2=-1))))[..., None]
+    diagonal = abs(xp.diagonal(matrix, axis1=-2, axis2=-1))[..., None]
+    if loss.relative_outputs:
+        # Moving all outputs alike changes nothing. Give that direction curvature, since rounding
+        # would not leave it exactly none.
+        column = np.arange(size) % (size // n_outputs)
+        tied = diagonal * (column[:, None] == column)
+        matrix = matrix + ratio(tied * diagonal.mT, tied.sum(axis=-2, keepdims=True))
+    unit = ratio(1.0, xp.sqrt(diagonal))
     balanced = xp.nan_to_num(matrix * unit * unit.mT, posinf=0, neginf=0)
-    eps = float(xp.finfo(matrix.dtype).eps)
-    # A Hessian formed by subtraction shows its null directions only to fewer digits.
-    cutoff = eps**0.45 if loss.couples_predictors else 4 * matrix.shape[-1] * eps
+    cutoff = 4 * size * float(xp.finfo(matrix.dtype).eps)
     return xp.linalg.pinv(balanced, rtol=cutoff, hermitian=True) * unit * unit.mT
 
 
@@ -62,8 +67,8 @@ def newton_step(loss: Loss, eta: Array, y: Array, w: Array, rows: Array, columns
     k, m = eta.shape[-2], columns.shape[-2]
     gradient = matmul(rows, columns.mT)
     if loss.quadratic:  # all outputs and lambdas share one Hessian
-        return -matmul(gradient, pseudo_inverse(matmul(columns * w, columns.mT), loss))
+        return -matmul(gradient, pseudo_inverse(matmul(columns * w, columns.mT), loss, 1))
     stacked = xp.concatenate([columns] * k, axis=-2)
-    inverse = pseudo_inverse(hessian(loss, eta, y, w, stacked, np.repeat(np.arange(k), m)), loss)
+    inverse = pseudo_inverse(hessian(loss, eta, y, w, stacked, np.repeat(np.arange(k), m)), loss, k)
     flat = gradient.reshape(*gradient.shape[:-2], 1, k * m)
     return -matmul(flat, inverse).reshape(gradient.shape)

@@ -72,6 +72,8 @@ class Problem:
         design = self.design
         centre = (design.mean + design.shift) * design.gain
         intercept = intercept + self.y_shift - (coef * centre).sum(axis=-1, keepdims=True)
+        if self.loss.relative_outputs:
+            intercept = intercept - intercept.mean(axis=-2, keepdims=True)
         return coef / design.scale, intercept if self.fit_intercept else 0 * intercept
 
     def select(self, folds: Any) -> Self:

@@ -97,15 +97,16 @@ def cross_validate(
         )
         mean, se = job.summarize(scores)
 
-        point, lowest, simplest = _choose(-mean if job.score.greater_is_better else mean, se)
+        point, lowest, simplest = choose_best(-mean if job.score.greater_is_better else mean, se)
         # Under a transformation the best point is not known yet, so every point is refitted.
         candidates = range(len(points)) if is_traced(point) else [int(point)]
         refits = [
-            _refit(job, families[i], grids[i], curves[i].all_rows, lowest, simplest)
+            _refit(job, families[i], grids[i], curves[i].all_rows, back, lowest, simplest)
             for i in candidates
         ]
         path, best, best_1se = _pick(refits, point) if is_traced(point) else refits[0]
         job.warn(status, gap, n_iter, penalties[0])
+        lams_tried = xp.stack(grids)[point]
 
         def on_grid(values: Array) -> Array:
             return values[..., back].reshape(*values.shape[:-2], *shape, -1)
@@ -117,13 +118,13 @@ def cross_validate(
             on_grid(scores),
             on_grid(gap.max(axis=0)),
             _pick(points, point) if is_traced(point) else points[int(point)],
-            path.lams[lowest],
-            path.lams[simplest],
+            lams_tried[lowest],
+            lams_tried[simplest],
             best,
             best_1se,
-            path[back],
+            path,
             ~status.any() & best.converged & best_1se.converged,
-            _at_edge(path.lams, lowest, best),
+            is_at_edge(lams_tried, lowest, best),
             tuple(axes.values()),
             tuple(axes),
             job.score.name,
@@ -203,7 +204,7 @@ def _curve(job: Validation, request: Request) -> _Curve:
     return _Curve._make([*map(namespace(fields[0][0]).concatenate, fields), all_rows[-1]])
 
 
-def _choose(loss: Array, se: Array) -> tuple[Array, Array, Array]:
+def choose_best(loss: Array, se: Array) -> tuple[Array, Array, Array]:
     """The best grid point, its best lambda, and its strongest lambda within a standard error."""
     xp = namespace(loss)
     loss = xp.where(xp.isnan(loss), xp.inf, loss)
@@ -215,9 +216,10 @@ def _choose(loss: Array, se: Array) -> tuple[Array, Array, Array]:
 
 
 def _refit(
-    job: Validation, family: Family, lams: Array, solution: Solution, *chosen: Array
+    job: Validation, family: Family, lams: Array, solution: Solution, back: Array, *chosen: Array
 ) -> tuple[Path, Fit, Fit]:
-    path = job.as_path(solution, lams)
+    """The path in the caller's order `back`, and full-precision fits at the `chosen` lambdas."""
+    path = job.as_path(solution.select(lams=back), lams[back])
 
     def polished(lane: Array) -> Fit:
         lam = (jnp.asarray(lams) if is_traced(lane) else lams)[lane]
@@ -237,7 +239,7 @@ def _pick(options: list[Any], index: Array) -> Any:
     return jax.tree.map(lambda *leaves: jnp.stack(leaves)[index], *options)
 
 
-def _at_edge(lams: Array, lowest: Array, best: Fit) -> Array:
+def is_at_edge(lams: Array, lowest: Array, best: Fit) -> Array:
     """Nothing lies beyond lambda 0, or beyond a null fit."""
     weakest = (lowest == len(lams) - 1) & (lams[-1] > 0)
     strongest = (lowest == 0) & (lams[0] > 0)  # a family of bounds starts at its smallest

@@ -93,7 +93,7 @@ class QuadraticModel:
 
         of_intercepts = in_rows(np.eye(k)[None, :, :, None])
         self._intercept_inverse = (
-            pseudo_inverse(of_intercepts.sum(axis=-1)[:, None], loss) * problem.fit_intercept
+            pseudo_inverse(of_intercepts.sum(axis=-1)[:, None], loss, k) * problem.fit_intercept
         )
         self._coupling = self._packed(design.transpose_dot(of_intercepts)).reshape(len(w), 1, k, -1)
         typical = (w * curvature).sum(axis=-1, keepdims=True).mean(axis=-2, keepdims=True)
@@ -124,7 +124,7 @@ class QuadraticModel:
         if columns.dtype == np.float32:
             diagonal_of(full)[:] *= 1 + 1e-5
         self._intercept_inverse = (
-            pseudo_inverse(full[..., -k:, -k:], problem.loss) * problem.fit_intercept
+            pseudo_inverse(full[..., -k:, -k:], problem.loss, k) * problem.fit_intercept
         )
         coupling = self._coupling = full[..., -k:, :-k]
         return Gram((full[..., :-k, :-k] - coupling.mT @ self._intercept_inverse @ coupling)[:, 0])
