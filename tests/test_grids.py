@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from problems import H, Y, correlated
-from test_penalty_catalogue import CONVEX, GROUPS, NONCONVEX, WEIGHTS, P, marked
+from test_penalty_catalogue import CONVEX, GROUPS, NONCONVEX, WEIGHTS, P
 
 import jaxreg
 
@@ -38,7 +38,7 @@ def l1_ball(t):
     return jaxreg.constrained(jaxreg.lasso(1.0), t)
 
 
-@pytest.mark.parametrize("name", marked(SPARSE))
+@pytest.mark.parametrize("name", SPARSE)
 def test_grid_starts_where_the_null_fit_ends(name):
     family = SPARSE[name]
     path = jaxreg.path(X, y, family, n_lams=6)

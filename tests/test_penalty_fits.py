@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from problems import H, Y, correlated
-from test_penalty_catalogue import CONVEX, NONCONVEX, P, least_squares, marked, minimizer
+from test_penalty_catalogue import CONVEX, NONCONVEX, P, least_squares, minimizer
 
 import jaxreg
 from jaxreg.fitting.equivalence import equivalent_bound, equivalent_lam
@@ -30,7 +30,7 @@ def test_weighted_sparse_group_in_any_column_order(order):
 
 
 @pytest.mark.parametrize("lam", [0.1, 0.7, 1.6])
-@pytest.mark.parametrize("name", marked(NONCONVEX))
+@pytest.mark.parametrize("name", NONCONVEX)
 def test_nonconvex_fit_on_orthonormal_columns_is_the_prox(name, lam):
     penalty = NONCONVEX[name][0](lam)
     assert_allclose(jaxreg.fit(H, Y, penalty).coef, penalty.prox(LEAST_SQUARES), atol=1e-6)

@@ -34,8 +34,7 @@ def solve_differentiably(solver: Solver, request: Request) -> Solution:
         colouring = _colouring(penalty, fit[0]) if solver.can_use_host(penalty) else None
         concrete = not any(map(is_traced, jax.tree.leaves((problem, penalty, fit))))
         folds = request.folds.indices(problem.n_folds)
-        # A loss that couples rows has no exact Hessian product in NumPy.
-        if colouring and concrete and namespace(problem.y) is np and not problem.loss.couples_rows:
+        if colouring and concrete and namespace(problem.y) is np:
             return _tangent_on_host(problem, penalty, in_penalty, fit, report[1], colouring, folds)
         n_colours = int(colouring[0].max()) + 1 if colouring else 0
         both = as_floats((problem, penalty), jnp, fit[0].dtype)
@@ -92,12 +91,7 @@ def _tangent(
     step = fixed_point_step(stop_gradient(composite.metric(problem, penalty)), penalty.convex)
 
     def gradient(parameters: Any, x: Array) -> Array:
-        problem, penalty = chosen(parameters)
-        if problem.intercept_moves:
-            return composite.gradient(problem, penalty, x)
-        # A pinned intercept must not reach the coefficients, or the Hessian is not symmetric.
-        pinned = composite.join(composite.part(x)[0], problem.null_intercept)
-        return composite.gradient(problem, penalty, pinned) + (x - pinned)
+        return composite.gradient(*chosen(parameters), x)
 
     def proximals(parameters: Any, step: Array) -> list[implicit.LinearMap]:
         pieces = composite.rough_part(chosen(parameters)[1]).pieces

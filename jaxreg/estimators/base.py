@@ -113,9 +113,6 @@ class Classifier(ClassifierMixin, LinearModel):
     def _adopt(self, fit: Fit) -> Self:
         if fit.classes is None:
             raise ValueError(f"loss must be a classifier's, such as 'logistic', not {fit.loss}")
-        if not fit.single_output:  # only differences between classes' intercepts are determined
-            intercept = np.asarray(fit.intercept)
-            fit = dataclasses.replace(fit, intercept=intercept - intercept.mean())
         super()._adopt(fit)
         self.classes_ = np.array(fit.classes, self.classes_.dtype)
         self.coef_, self.intercept_ = np.atleast_2d(self.coef_), np.atleast_1d(self.intercept_)

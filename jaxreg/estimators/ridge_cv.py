@@ -146,7 +146,7 @@ class RidgeCV(MultiOutputMixin, Regressor):
         extra = {} if weights is None else {"sample_weight": weights}
         return get_scorer(self.scoring)(model, X, y, **extra)
 
-    def choose_best(self, alphas: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
+    def _choose(self, alphas: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
         mean = scores.mean(axis=1)
         best = np.nanargmax(mean)
         if self.rule == "1se":

@@ -97,7 +97,7 @@ def duality_gap(
     noise = 4 * xp.finfo(coef.dtype).eps * size * (xp.sqrt(2 * null) + lane_sum(size * abs(coef)))
     pull = evaluation.pull - clip(evaluation.pull, -noise, noise)
     pull = xp.where(penalty.unpenalized() & (abs(pull) < 1e3 * noise), 0, pull)
-    value, alignment = penalty.value(coef), lane_sum(coef * pull)
+    value, alignment = penalty.value(coef), lane_sum(coef * evaluation.pull)
     gap = xp.full_like(value, xp.nan)
     for scale, conjugate in penalty.dual_points(pull):
         candidate = evaluation.loss_gap(scale) + value + conjugate - scale * alignment

@@ -37,8 +37,10 @@ def smooth_gradient(penalty: Penalty, coef: Array) -> Array:
 
 def gradient(problem: Problem, penalty: Penalty, x: Array) -> Array:
     coef, intercept = part(x)
-    in_coef, in_intercept = problem.gradient(coef, intercept)
-    if not problem.intercept_moves:
+    if problem.intercept_moves:
+        in_coef, in_intercept = problem.gradient(coef, intercept)
+    else:  # a pinned intercept must not reach the coefficients, or the Hessian is not symmetric
+        in_coef = problem.gradient(coef, problem.null_intercept)[0]
         in_intercept = intercept - problem.null_intercept
     return join(in_coef + smooth_gradient(penalty, coef), in_intercept)
 

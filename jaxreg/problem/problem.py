@@ -124,7 +124,10 @@ def make_problem(
         intercept = best_intercept(loss, eta, y, weights)
     eta = eta + intercept
     objective = loss.null_scale(eta, y, weights)
-    curvature = lane_sum(weights * loss.model_curvature(eta, y, weights, 0.0)) / n_outputs
+    curvature = loss.model_curvature(eta, y, weights, 0.0)
+    if loss.relative_outputs:  # each output's own share of the normalization
+        curvature = curvature * (1 - curvature)
+    curvature = lane_sum(weights * curvature) / n_outputs
     # A response that the intercept fits perfectly leaves only rounding to measure gaps against.
     limits = xp.finfo(y.dtype)
     noise = limits.eps * (lane_sum(weights * eta * eta) if loss.residual_only else curvature)

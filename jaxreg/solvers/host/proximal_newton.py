@@ -185,7 +185,7 @@ class _Descent:
         rounding = 1e-14 * (abs(start) + self._effort.null + lane_sum(abs(rows * self._eta)))
         reach = lane_max(abs(change) * (self._problem.weights > 0))
         if self._problem.loss.unbounded_fit:
-            # On a log scale so short a step is safe, and its gain may be below the value's rounding.
+            # On a log scale so short a step is safe, and its gain may be lost in rounding.
             rounding = np.where(reach < 1e-4, np.inf, rounding)
         length = np.ones_like(start)
         trial, eta = target, self._eta + change
