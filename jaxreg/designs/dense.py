@@ -1,5 +1,6 @@
 """A dense matrix, as a design needs it."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -101,9 +102,10 @@ class DenseMatrix:
         scaled = self.values * np.sqrt(weights)[..., None]
         return scaled.mT @ scaled
 
-    def cross(self, other: Any, weights: np.ndarray) -> np.ndarray:
-        """``X' diag(weights) other``."""
-        return (self.values.T * weights) @ other.values
+    def cross(self, others: Sequence[Any], weights: np.ndarray) -> np.ndarray:
+        """``X' diag(weights) Z``, where Z is `others` side by side."""
+        weighted = self.values.T * weights
+        return np.hstack([weighted @ other.values for other in others])
 
     def to_dense(self) -> Array:
         return self.values

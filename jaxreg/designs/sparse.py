@@ -1,6 +1,7 @@
 """A sparse matrix, as a design needs it: SciPy on the host, segment sums under JAX."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, Self
 
 import jax
@@ -120,14 +121,14 @@ class SparseMatrix:
         return self.take_columns(only)
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
-        gram = self.cross(self, weights.ravel())
+        gram = self.cross([self], weights.ravel())
         return gram.reshape(*weights.shape[:-1], *gram.shape)
 
-    def cross(self, other: Any, weights: np.ndarray) -> np.ndarray:
+    def cross(self, others: Sequence[Any], weights: np.ndarray) -> np.ndarray:
         weighted = type(self)(
             self.values * weights[self.rows], self.rows, self.column_starts, self.shape
         )
-        return (weighted._scipy.T @ other._scipy).toarray()
+        return np.hstack([(other._scipy.T @ weighted._scipy).toarray().T for other in others])
 
     def to_dense(self) -> Array:
         return self._scipy.toarray(order="F")

@@ -100,6 +100,7 @@ class Job:
             tol=options.get("tol"),
             max_iter=None if max_iter is None else int(max_iter),
             on_cpu=data.on_cpu,
+            eager=not mode.transformed,
         )
         self._pilots = Pilots(problem)
 

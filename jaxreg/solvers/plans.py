@@ -33,9 +33,11 @@ class Solver:
         tol: float | None,
         max_iter: int | None,
         on_cpu: bool,
+        eager: bool,
     ) -> None:
         self.problem, self.dtype = problem, dtype
         self._name, self._tol, self._max_iter, self._on_cpu = name, tol, max_iter, on_cpu
+        self._eager = eager
         self.progress: Callable[[int], Any] | None = None  # told of lanes as they are solved
 
     @functools.cached_property
@@ -48,7 +50,8 @@ class Solver:
         return self._name == "auto" and namespace(self.problem.y) is np
 
     def can_use_host(self, penalty: Penalty) -> bool:
-        return self._on_cpu and penalty.portable and self.problem.loss.portable
+        # A user's loss calls JAX, which is safe from the engine only outside a callback.
+        return self._on_cpu and penalty.portable and (self._eager or self.problem.loss.portable)
 
     def uses_host(self, penalty: Penalty) -> bool:
         return self._name == "auto" and self.can_use_host(penalty)

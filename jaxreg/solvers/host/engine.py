@@ -68,7 +68,9 @@ class HostEngine:
         model = self._prepared(len(lams))
         matrix = model.problem.design.matrix
         folds = np.arange(model.problem.n_folds)[request.folds]
-        threaded = len(folds) > 1 and matrix.n_stored * model.problem.n_outputs > _THREADED_ENTRIES
+        size = matrix.n_stored * model.problem.n_outputs * min(matrix.shape[0] / 500, 1)
+        size = size if penalty.convex else size / 5  # its supports are small
+        threaded = len(folds) > 1 and size > _THREADED_ENTRIES
         n_threads = threads.available() if threaded else 1
         dense_lanes = len(lams) if penalty.ridge_rates() is not None else min(len(lams), 12)
         entries = len(folds) * dense_lanes * max(matrix.shape) * model.problem.n_outputs

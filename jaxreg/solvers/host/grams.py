@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from jaxreg.designs import Matrix
 from jaxreg.problem import Problem
+
+_KEPT_COLUMNS = 8000  # beyond this, a Gram that is mostly unused is formed anew
 
 
 class FoldGrams:
@@ -20,6 +23,7 @@ class FoldGrams:
         self._columns = np.zeros(0, int)
         self._slot = np.full(self._matrix.shape[1], -1)
         self._gram = np.empty((0, 0))
+        self._gathered: list[Matrix] = []  # the columns, in the batches that they came in
 
     def __call__(self, folds: np.ndarray, index: np.ndarray) -> np.ndarray:
         """The centred and scaled Gram of the sorted columns ``index[i]`` in fold ``folds[i]``."""
@@ -52,7 +56,7 @@ class FoldGrams:
 
     def include(self, wanted: np.ndarray) -> None:
         """Make the sorted columns `wanted` available to the calls that follow."""
-        if len(self._columns) > 3 * len(wanted) + 1000:
+        if len(self._columns) > max(3 * len(wanted), _KEPT_COLUMNS):
             self._forget()
         new = wanted[self._slot[wanted] < 0]
         if len(new) == 0:
@@ -65,7 +69,8 @@ class FoldGrams:
         added = self._matrix if len(new) == len(self._slot) else self._matrix.take_columns(new)
         self._gram[old:total, old:total] = added.gram(self._all_weights)
         if old:
-            cross = added.cross(self._matrix.take_columns(self._columns), self._all_weights)
+            cross = added.cross(self._gathered, self._all_weights)
             self._gram[old:total, :old], self._gram[:old, old:total] = cross, cross.T
+        self._gathered.append(added)
         self._slot[new] = np.arange(old, total)
         self._columns = np.concatenate([self._columns, new])

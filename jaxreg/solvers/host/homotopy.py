@@ -79,6 +79,7 @@ def _follow(model: LeastSquares, unit: np.ndarray, bottom: np.ndarray) -> _Segme
     level = abs(intercept).max(axis=1)
     joining, barred = np.zeros((n_folds, p)), np.zeros((n_folds, p + 1), bool)
     steps = [(level, features.copy(), coef, direction)]
+    used = 0
     for _ in range(10 * slots + 20):
         np.copysign(1, intercept, out=joining)
         joining -= slope
@@ -106,7 +107,9 @@ def _follow(model: LeastSquares, unit: np.ndarray, bottom: np.ndarray) -> _Segme
             update[where], features[where] = -1, new[joins]
             signs[where] = np.sign(intercept[folds, new])[joins]
             support.admit(joins, where)
-        inverse += (update * ratio(joins | leaves, pivot)[:, None])[..., None] @ update[:, None]
+        used = max(used, slot.max() + 1)
+        scaled = update[:, :used] * ratio(joins | leaves, pivot)[:, None]
+        inverse[:, :used] += np.einsum("fi,fj->fij", scaled, update)
         if leaves.any():
             where = folds[leaves], slot[leaves]
             features[where], signs[where], coef[where] = p, 0, 0

@@ -7,9 +7,9 @@ from jaxreg.penalties import Penalty
 from jaxreg.solvers.host.hessians import Stored
 from jaxreg.solvers.host.working_set import WorkingSet
 
-_K = 0.3
-_SP = 100
-_MO = 3
+_BALANCE = 0.3  # times the geometric mean of the extreme curvatures
+_SAFE_DRIFTS = 1 / 3  # steps lengthen once a coefficient is this many typical drifts from zero
+_LONGEST = 100
 _RETRY_FACTORS = (1, 1, 5, 1 / 5, 25, 1 / 25)
 
 
@@ -27,12 +27,14 @@ def splitting_metric(
     drift, root = start.drift, np.sqrt(diagonal)
     moves = abs(drift) * root
     along_drift = ratio(lane_sum(drift * hessian.product(drift)), lane_sum(moves**2), 0.5)
-    base = _K * np.sqrt(np.clip(along_drift, 1e-10, 1))
+    base = _BALANCE * np.sqrt(np.clip(along_drift, 1e-10, 1))
     typical = lane_sum(moves) / np.maximum(lane_sum(drift != 0), 1)
     size = abs(start.coef).min(axis=1, keepdims=True).mean(axis=2, keepdims=True) * root
     size *= drift.any(axis=2, keepdims=True)  # a still one is held by a bound
-    metric = diagonal * base / np.clip(ratio(_MO * size, typical), 1, _SP)
+    metric = diagonal * base / np.clip(ratio(size, _SAFE_DRIFTS * typical), 1, _LONGEST)
     stiffness = penalty.stiffness(start.coef)
+    if penalty.coupling == "group":  # a short group is stiff sideways, but must be free to grow
+        stiffness = np.minimum(stiffness, 2 * base * diagonal)
     metric += stiffness.mean(axis=(1, 2), keepdims=True) if np.ndim(stiffness) else stiffness
     if not penalty.convex:  # short enough steps always converge
         metric += diagonal * min((3.0 ** min(stalls, 20) - 1) / 2, diagonal.shape[-1])

@@ -14,8 +14,8 @@ from jaxreg.solvers.host.working_set import WorkingSet, everything, gather, pool
 
 # With fewer rows than this, a fold's Gram is cheaper to form than to look up.
 _FEW_ROWS = 150
-# Hessian entries to solve with at once: about what stays in a core's cache.
-_BATCH_ENTRIES = 2**18
+# Hessian entries to solve with at once. Fewer, larger operations spare the interpreter lock.
+_BATCH_ENTRIES = 2**20
 
 
 class Improvement(NamedTuple):

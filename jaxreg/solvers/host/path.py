@@ -18,10 +18,10 @@ from jaxreg.solvers.host.models import LeastSquares, Model
 from jaxreg.solvers.host.working_set import WorkingSet
 from jaxreg.solvers.solution import Settings, Solution
 
-_BL = 10
-_BLS = 25
-_BLN = 4
-_BACK = 4
+_BLOCK = 10
+_TINY_BLOCK = 25  # where the overhead of a round outweighs its arithmetic
+_NONCONVEX_BLOCK = 4  # each fit must start near the last, to stay on one branch of solutions
+_TREND = 4  # lambdas that the extrapolation looks back over
 _CHECKED_ENTRIES = 2**17
 
 
@@ -62,7 +62,7 @@ def follow_path(
     for span in _spans(lams, penalty, model.problem):
         block = Block(model, lanes.select(penalty, lams=span), settings)
         here = lams[span]
-        kept = sorted({max(len(here) - _BACK, 0), len(here) - 1})
+        kept = sorted({max(len(here) - _TREND, 0), len(here) - 1})
         fits = _predict(block, points[0], points[-1], here, penalty.convex)
         parts = list(
             block.solve(
@@ -86,7 +86,7 @@ def _check_homotopy(
     columns, coef = predict_path(model, rates)
     n_folds, n_lams = coef.shape[:2]
     results = []
-    width = max(_CHECKED_ENTRIES // (n_folds * p), _BL)
+    width = max(_CHECKED_ENTRIES // (n_folds * p), _BLOCK)
     for span in (slice(first, first + width) for first in range(0, n_lams, width)):
         part = coef[:, span]
         features = np.broadcast_to(columns, (n_folds, len(columns)))
@@ -102,9 +102,9 @@ def _spans(lams: np.ndarray, penalty: Penalty, problem: Problem) -> Iterator[sli
     """Runs of lambdas close enough to share a working set, starting with one alone."""
     n, p = problem.design.matrix.shape
     tiny = p <= sets.SMALL_PROBLEM and (problem.loss.quadratic or n * p < 5000)
-    usual, widest = (_BLS, 12) if tiny else (_BL, 3)
+    usual, widest = (_TINY_BLOCK, 12) if tiny else (_BLOCK, 3)
     if not penalty.convex:
-        usual = _BLN  # each fit must start near the last, to stay on one branch of solutions
+        usual = _NONCONVEX_BLOCK
     start, longest = 0, 1
     while start < len(lams):
         nearby = lams[start : start + longest] >= lams[start] / widest

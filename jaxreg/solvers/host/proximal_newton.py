@@ -21,7 +21,6 @@ from jaxreg.solvers.host.working_set import WorkingSet
 
 _MAX_STEPS = 60
 _MEMORY = 5
-_NEW = 0.3
 _MAX_HALVINGS = 30
 _FORCING = 0.03  # the share of the current error that a model's solution may keep
 
@@ -161,7 +160,7 @@ class _Descent:
             slow = errors[-1] > model.patience**2 * errors[-3]
             if slow or (
                 n_lams == 1
-                and (loss.residual_only or errors[-1] > _NEW * errors[-2] or length.min() < 1)
+                and (loss.residual_only or errors[-1] > 0.3 * errors[-2] or length.min() < 1)
             ):
                 if n_lams > 1 and n_models > 3:
                     break  # these lambdas are too far apart to share a Hessian

@@ -15,8 +15,8 @@ from jaxreg.solvers.host.working_set import WorkingSet
 from jaxreg.solvers.proximal_gradient import Composite, proximal_gradient
 from jaxreg.solvers.splitting import davis_yin
 
-_CY = 8
-_NEWTON = 3.5
+_MAX_CYCLES = 8  # before the working set and the step sizes are reconsidered
+_NEWTON_STEPS = 6  # what a finish costs, pins included, in plain Newton steps
 _EPS = float(np.finfo(float).eps)
 
 
@@ -111,7 +111,7 @@ class Subproblem:
     def _split(self, linear: np.ndarray, effort: Effort) -> tuple[Outcome, bool]:
         splitting = self._splitting = self._splitting or self._factorize(effort)
         splitting.forget_extrapolation()  # it was judged for another linear term
-        budget = min(effort.max_iter, _CY * splitting.cycle_length)
+        budget = min(effort.max_iter, _MAX_CYCLES * splitting.cycle_length)
         n_iter, previous, hand_over = 0, np.inf, False
         while True:
             before = self._coef
@@ -144,7 +144,7 @@ class Subproblem:
             return False
         *_, k, m = self._coef.shape
         support = min(np.count_nonzero(self._coef, axis=-1).max() + 5, m) if self._coef.any() else m
-        newton = _NEWTON * (250 + n_lanes * k * (4 + support**2 / 45 + support**3 / 40_000))
+        newton = _NEWTON_STEPS * (250 + n_lanes * k * (4 + support**2 / 45 + support**3 / 40_000))
         cycle = 250 + self._coef.size / m * (3 + m / 10 + m * m / 3000)
         return bool(newton < n_cycles * cycle)
 

@@ -8,8 +8,8 @@ import numpy as np
 _MARGIN = 0.96
 # Pressure above this means that nothing holds the coefficient at zero.
 UNRESTRAINED = 1e100
-_GROWTH = 1.6
-_SMALLEST = 40
+_GROWTH = 2
+_SMALLEST = 60
 # With no more features than this, choosing among them costs more than it saves.
 SMALL_PROBLEM = 64
 
