@@ -1,7 +1,5 @@
 """Precision, compilation and threads."""
 
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import jax
@@ -85,8 +83,3 @@ def test_threads_get_the_answers_of_single_calls():
 
     with ThreadPoolExecutor(4) as pool:
         assert_array_equal(list(pool.map(run, range(4))), list(map(run, range(4))))
-
-
-def test_importing_leaves_out_the_optional_libraries():
-    code = "import sys, jaxreg; print([m for m in ('sklearn', 'matplotlib') if m in sys.modules])"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -273,7 +273,7 @@ class Job:
 
     def as_path(self, solution: Solution, lams: Array) -> Path:
         """The last fold's fits, in the units of X."""
-        solution, problem = solution.select(LAST_FOLD), self.problem.select(LAST_FOLD)
+        solution, problem = solution.select(LAST_FOLD), self.solver.problem.select(LAST_FOLD)
         if solution.columns is not None:  # convert before widening: the result may be huge
             problem = problem.with_design(problem.design.take(solution.columns))
         coef, intercept = problem.in_original_units(*solution[:2])

@@ -40,13 +40,15 @@ class Certificate(NamedTuple):
 
 
 def free_features(penalty: Penalty, problem: Problem) -> np.ndarray:
-    """The features that no lane penalizes. Traced numbers count as nonzero."""
+    """The features that no lane penalizes, unless too many. Traced numbers count as nonzero."""
     mask = np.asarray(lanes.known_part(penalty).unpenalized())
     if not mask.any():
         return np.zeros(0, int)
     mask = mask.reshape(-1, mask.shape[-1] if mask.ndim else 1).all(axis=0)
     free = np.flatnonzero(np.broadcast_to(mask, problem.design.n_features))
-    return free if len(free) * problem.n_outputs <= _MAX_FREE else free[:0]
+    matrix = problem.design.matrix
+    fits_memory = len(free) * matrix.shape[0] * problem.n_folds <= matrix.n_stored + 2**24
+    return free if fits_memory and len(free) * problem.n_outputs <= _MAX_FREE else free[:0]
 
 
 def evaluate(problem: Problem, eta: Array, free: Array) -> Evaluation:

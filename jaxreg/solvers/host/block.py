@@ -9,16 +9,11 @@ import numpy as np
 from jaxreg.backend import lane_max
 from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Status, certify, free_features
-from jaxreg.problem.certificate import GAPLESS_STRICTNESS
 from jaxreg.solvers.host import working_set as sets
+from jaxreg.solvers.host.effort import Campaign, Effort
 from jaxreg.solvers.host.models import Model
-from jaxreg.solvers.host.subproblem import Effort
 from jaxreg.solvers.host.working_set import WorkingSet
 from jaxreg.solvers.solution import Settings
-
-_MAX_IDLE_ROUNDS = 8
-_ROUGH_AIM = 1e-3  # enough while a cold start is still finding its features
-_POLISH = 1e-5  # times the tolerance
 
 
 class Finished(NamedTuple):
@@ -66,78 +61,55 @@ class Block:
         cancelled: threading.Event,
     ) -> Iterator[Finished]:
         """Start from `fits`, of the given `quality`; exact ones are checked before any solving."""
-        model, settings, p = self._model, self._settings, self._p
-        target = settings.tol * (_POLISH if settings.polish else 1)
-        gapless = not self._penalty.convex or len(self._penalty.pieces) > 1
-        first_aim = min(target, settings.tol * GAPLESS_STRICTNESS / 2) if gapless else target
-        aim = np.full((*fits.coef.shape[:2], 1, 1), first_aim)
-        n_iter = np.zeros(len(self._folds), int)
+        model, p, penalty = self._model, self._p, self._restricted(fits.features)
+        gapless = not penalty.convex or len(penalty.pieces) > 1
         rough = quality == "cold" and fits.features.shape[1] < p
-        stalls, idle, best = 0, 0, np.inf
-        penalty = self._restricted(fits.features)
+        campaign = Campaign(self._settings, fits.coef.shape[:2], gapless, rough)
         while not cancelled.is_set():
             folds = self._folds
             null, curvature = model.problem.null_objective[folds], model.curvature[folds]
-            effort = Effort(
-                np.maximum(aim, _ROUGH_AIM) if rough else aim,
-                null,
-                sets.gather(curvature, fits.features),
-                stalls,
-                settings.max_iter - int(n_iter.max()),
-            )
+            effort = campaign.effort(null, sets.gather(curvature, fits.features))
             if quality == "exact":
-                error, split_residual, spent, quality = 0 * aim, None, np.ones_like(n_iter), "near"
+                error, split_residual, spent, quality = (
+                    0 * effort.aim,
+                    None,
+                    np.ones(1, int),
+                    "near",
+                )
             else:
                 fits, error, split_residual, spent = self._improve(penalty, fits, effort)
-            n_iter += spent
+            campaign.n_iter += spent
 
             evaluation = model.evaluate(folds, fits, self._free)
-            solved_on = fits.features
             choice = self.choose(evaluation.pull, sets.support(fits, p))
+            grew = choice.presses_outside(fits.features)
             fits = fits.moved_to(choice.features, evaluation.pull)
-            penalty = self._restricted(fits.features)
-            # Features outside a complete set are under their thresholds and add nothing to the gap.
-            gap, residual, status = certify(
-                penalty,
-                fits.coef,
-                evaluation._replace(pull=fits.pull),
+            penalty, curvature = (
+                self._restricted(fits.features),
                 sets.gather(curvature, fits.features),
-                null,
-                settings.tol,
-                split_residual,
+            )
+            # Features outside a complete set are under their thresholds and add nothing to the gap.
+            local = evaluation._replace(pull=fits.pull)
+            gap, residual, status = certify(
+                penalty, fits.coef, local, curvature, null, self._settings.tol, split_residual
             )
             gap[~choice.complete], status[~choice.complete] = np.nan, Status.UNFINISHED
-
-            if stalls > 1 and model.problem.loss.unbounded_fit and not penalty.convex:
+            if campaign.stalls > 1 and model.problem.loss.unbounded_fit and not penalty.convex:
                 # A penalty that levels off cannot hold back coefficients that separate the rows.
-                huge = lane_max(fits.coef**2 * sets.gather(curvature, fits.features)) > 20**2
+                huge = lane_max(fits.coef**2 * curvature) > 20**2
                 status[huge & (status == Status.UNFINISHED)] = Status.UNBOUNDED
 
-            wanted = (status == Status.CONVERGED) & (residual > max(2 * target, 1e-13)) & (idle < 2)
-            unfinished = (status == Status.UNFINISHED) | wanted
-            worst = residual[unfinished].max(initial=0)
-            grew = choice.presses_outside(solved_on)
-            idle = 0 if rough or worst < best / 2 else idle + (not grew.any())
-            best, stalls = min(best, worst) if not rough else best, stalls + int((error > 1).any())
-            # Where the stand-in for the certificate was met in vain, ask more of it.
-            aim = np.where(
-                unfinished & (error <= 1) & ~grew[:, None, None, None] & (not rough), aim / 30, aim
-            )
-            rough = rough and bool(grew.any()) and worst > 3 * _ROUGH_AIM
-            going = unfinished.any(axis=(1, 2, 3)) & np.isfinite(error).all(axis=(1, 2, 3))
-            going &= n_iter.max() < settings.max_iter and idle < _MAX_IDLE_ROUNDS
-
+            going = campaign.review(status, residual, error, grew)
             if not going.all():
                 done = ~going if going.any() else slice(None)
-                reports = (gap[done, :, 0, 0], status[done, :, 0, 0], n_iter[done, None])
-                yield Finished(
-                    folds[done], fits.select(done), evaluation.pull[:, kept][done], *reports
-                )
+                reports = (gap[done, :, 0, 0], status[done, :, 0, 0], campaign.n_iter[done, None])
+                pull = evaluation.pull[:, kept][done]
+                yield Finished(folds[done], fits.select(done), pull, *reports)
                 if not going.any():
                     return
                 self._folds, self._penalty = folds[going], lanes.select(self._penalty, going)
-                fits, aim, n_iter = fits.select(going), aim[going], n_iter[going]
-                penalty = lanes.select(penalty, going)
+                fits, penalty = fits.select(going), lanes.select(penalty, going)
+                campaign.keep(going)
         raise KeyboardInterrupt
 
     def _restricted(self, features: np.ndarray) -> Penalty:
@@ -147,12 +119,12 @@ class Block:
     def _improve(
         self, penalty: Penalty, fits: WorkingSet, effort: Effort
     ) -> tuple[WorkingSet, np.ndarray, np.ndarray | None, np.ndarray]:
-        """One round on the working sets, in batches of folds that fit the cache."""
+        """One round on the working sets, a batch of folds at a time."""
         folds, results = self._folds, []
         batch = self._model.begin_round(fits.features)
         for first in range(0, len(folds), batch):
             part = slice(first, first + batch)
-            share = Effort(effort.aim[part], effort.null[part], effort.curvature[part], *effort[3:])
+            share = effort.select(part)
             own = penalty if batch >= len(folds) else lanes.select(penalty, part)
             *fields, n_iter = self._model.improve(folds[part], own, fits.select(part), share)
             results.append((*fields, np.full(len(share.aim), max(n_iter, 1))))
@@ -164,11 +136,5 @@ class Block:
         if penalty.coupling == "entry":
             coef[coef * coef * effort.curvature < 1e-30 * effort.null] = 0
         fits = fits._replace(coef=coef, intercept=intercept, drift=drift)
-        if len(penalty.pieces) == 1:
-            return fits, error, None, spent
-        return (
-            fits,
-            error,
-            (residual / np.sqrt(effort.curvature)).max(axis=(2, 3), keepdims=True),
-            spent,
-        )
+        split = len(penalty.pieces) > 1
+        return fits, error, lane_max(residual / np.sqrt(effort.curvature)) if split else None, spent

@@ -7,9 +7,10 @@ import numpy as np
 from jaxreg.backend import lane_sum
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Evaluation, Problem, evaluate
+from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.grams import FoldGrams
 from jaxreg.solvers.host.hessians import Factored, Gram, Hessian, MatrixFree, form_for
-from jaxreg.solvers.host.subproblem import Effort, Subproblem
+from jaxreg.solvers.host.subproblem import Subproblem
 from jaxreg.solvers.host.working_set import WorkingSet, everything, gather, pool, scatter
 
 # With fewer rows than this, a fold's Gram is cheaper to form than to look up.

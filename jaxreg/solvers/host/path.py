@@ -22,6 +22,7 @@ _BLOCK = 10
 _TINY_BLOCK = 25  # where the overhead of a round outweighs its arithmetic
 _NONCONVEX_BLOCK = 4  # each fit must start near the last, to stay on one branch of solutions
 _TREND = 4  # lambdas that the extrapolation looks back over
+_HOMOTOPY_STEPS = 1000  # it cannot stop halfway, so a smaller max_iter rules it out
 _CHECKED_ENTRIES = 2**17
 
 
@@ -54,7 +55,8 @@ def follow_path(
     monitor: Monitor,
 ) -> Solution:
     p = model.problem.design.n_features
-    rates = lasso_rates(model, penalty, len(lams)) if start is None else None
+    unhurried = start is None and settings.max_iter >= _HOMOTOPY_STEPS
+    rates = lasso_rates(model, penalty, len(lams)) if unhurried else None
     if rates is not None and isinstance(model, LeastSquares):
         return _check_homotopy(model, penalty, rates, settings, monitor)
     points = [_origin(model, penalty, start, lams[0])]

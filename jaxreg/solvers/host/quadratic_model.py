@@ -7,9 +7,10 @@ from jaxreg.designs import Matrix
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem
 from jaxreg.problem.newton import hessian, pseudo_inverse
+from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.hessians import Coupled, Factored, Gram, Hessian, MatrixFree, form_for
 from jaxreg.solvers.host.linalg import diagonal_of
-from jaxreg.solvers.host.subproblem import Effort, Outcome, Subproblem
+from jaxreg.solvers.host.subproblem import Outcome, Subproblem
 from jaxreg.solvers.host.working_set import WorkingSet
 
 _MAX_DENSE = 2**25  # entries of the dense columns that a coupled Hessian is formed from

@@ -17,8 +17,10 @@ def decomposable_rates(model: LeastSquares, penalty: Penalty, n_lams: int) -> np
     matrix = model.problem.design.matrix
     n, p = matrix.shape
     rates = penalty.ridge_rates()
-    too_large = min(n, p) > _MAX_DECOMPOSITION or (p > n and n * p > 2**23 + matrix.n_stored)
-    if rates is None or rates.shape[2] > 1 or too_large:
+    if rates is None or rates.shape[2] > 1 or min(n, p) > _MAX_DECOMPOSITION:
+        return None
+    needs_dense_columns = p > n or not rates.all()
+    if needs_dense_columns and n * p > 2**23 + matrix.n_stored:
         return None
     rates = np.broadcast_to(rates, (model.problem.n_folds, n_lams, 1, rates.shape[-1]))
     finite = np.where(np.isinf(rates), 0, rates)
@@ -59,9 +61,8 @@ def solve_ridge(model: LeastSquares, fold: int, rates: np.ndarray) -> np.ndarray
 
 def _spectral_solve(gram: np.ndarray, right: np.ndarray, strengths: np.ndarray) -> np.ndarray:
     if len(strengths) == 1:
-        return np.linalg.solve(
-            gram + max(strengths.item(), 1e-15 * gram.max()) * np.eye(len(gram)), right.T
-        ).T[None]
+        strength = max(strengths.item(), 1e-15 * gram.max())  # less would vanish in the sum
+        return np.linalg.solve(gram + strength * np.eye(len(gram)), right.T).T[None]
     values, vectors = np.linalg.eigh(gram)
     rotated = (right @ vectors) / (np.maximum(values, 0) + strengths)
     return (rotated.reshape(-1, len(gram)) @ vectors.T).reshape(rotated.shape)
@@ -71,7 +72,7 @@ def _least_squares(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
     """The shortest least-squares solution, with a rank that does not depend on column units."""
     size = np.linalg.norm(columns, axis=1)
     left, values, right = np.linalg.svd(columns / size[:, None], full_matrices=False)
-    rank = int((values > values[0] * np.finfo(float).eps * max(columns.shape)).sum())
+    rank = int((values > values[0] * np.finfo(float).eps * max(*columns.shape, 500)).sum())
     coef = (target @ right[:rank].T / values[:rank]) @ left[:, :rank].T / size
     if rank < len(columns):
         basis, _ = np.linalg.qr(left[:, :rank] * size[:, None])

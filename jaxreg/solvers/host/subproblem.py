@@ -1,14 +1,15 @@
-"""A quadratic plus a penalty on one working set: which method, and how accurately."""
+"""A quadratic plus a penalty on one working set, by whichever method is cheapest."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.backend import lane_max, lane_sum
+from jaxreg.backend import lane_sum
 from jaxreg.penalties import Penalty
 from jaxreg.solvers.host.active_set import active_set
 from jaxreg.solvers.host.douglas_rachford import DouglasRachford
+from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.hessians import Gram, Hessian, MatrixFree
 from jaxreg.solvers.host.metric import evened, splitting_metric
 from jaxreg.solvers.host.working_set import WorkingSet
@@ -17,25 +18,6 @@ from jaxreg.solvers.splitting import davis_yin
 
 _MAX_CYCLES = 8  # before the working set and the step sizes are reconsidered
 _NEWTON_STEPS = 6  # what a finish costs, pins included, in plain Newton steps
-_EPS = float(np.finfo(float).eps)
-
-
-class Effort(NamedTuple):
-    """What one round on a working set should achieve, and what it may spend."""
-
-    aim: np.ndarray  # the relative gap and residual to reach, in each lane
-    null: np.ndarray  # the objective that they are relative to
-    curvature: np.ndarray  # the units of the residual
-    stalls: int  # earlier rounds that ran out of iterations on these lanes
-    max_iter: int
-
-    def error(self, coef: np.ndarray, residual: np.ndarray) -> np.ndarray:
-        """A cheap stand-in for the certificate: at most 1 where the aim, or rounding, is met."""
-        size, reach, coef = np.sqrt(self.curvature), np.sqrt(2 * self.null), abs(coef)
-        gap = lane_max(residual) * lane_sum(coef) * (1.5 / self.null)
-        scaled = lane_max(residual / size) / reach
-        rounding = 2 * _EPS * (1 + lane_sum(size * coef) / reach)
-        return np.minimum(np.maximum(gap, scaled) / self.aim, scaled / rounding)
 
 
 class Outcome(NamedTuple):
