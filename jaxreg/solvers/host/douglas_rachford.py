@@ -9,32 +9,34 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxreg.backend import lane_sum
+from jaxreg.backend import lane_sum, ratio
 from jaxreg.penalties import Penalty
 from jaxreg.solvers.host.hessians import Stored
 from jaxreg.solvers.host.linalg import shortest_mix
 
 _RELAXATION = 0.9
 _CONCAVE_RELAXATION = 0.5
+_FIRST_REACH = 100.0  # the longest leap, in plain steps
+_TOLERATED = 2  # growth of the squared move that a leap may cause
 _SNAPSHOTS = 5  # iterates that one extrapolation combines
 _STRIDE = 2  # iterations between them
 
 
 class DouglasRachford:
     def __init__(self, hessian: Stored, penalty: Penalty, metric: np.ndarray, stalls: int):
-        """After `stalls` unfinished rounds, it works in float64 and remembers more iterates."""
+        """After `stalls` unfinished rounds it remembers more iterates, and then uses float64."""
         self._snapshots = _SNAPSHOTS * min(1 + 2 * stalls, 8)
         self.cycle_length = self._snapshots * _STRIDE
         self._hessian, self._metric, self._root = hessian, metric, np.sqrt(metric)
         # Concavity makes the prox's reflection expand, which more averaging must make up for.
         self._relaxation = _RELAXATION if penalty.convex else _CONCAVE_RELAXATION
-        self._reflect = hessian.reflection(metric, self._relaxation, rough=stalls == 0)
+        self._reflect = hessian.reflection(metric, self._relaxation, rough=stalls < 2)
         self._pieces, self._convex = penalty.pieces, penalty.convex
         self._proximals = [piece.proximal_map(len(self._pieces) / metric) for piece in self._pieces]
 
     def restart(self, coef: np.ndarray, subgradient: np.ndarray) -> None:
         self._state = self._spread(coef + subgradient / self._metric)
-        self._fallback: tuple[np.ndarray, np.ndarray] | None = None
+        self._reach = np.full((), _FIRST_REACH)
 
     def current(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
         """The coefficients, the penalty's subgradient there, and the pieces' disagreement."""
@@ -63,35 +65,34 @@ class DouglasRachford:
         states, moves = np.empty((2, self._snapshots, *state.shape))
         for i in range(steps):
             following = advance(state, self._proximal(state) if i else self._points)
-            if i == 0 and self._fallback is not None:
-                plain, plain_size = self._fallback
-                worse = lane_sum(((following - state) * self._root) ** 2) > 4 * plain_size
-                if worse.any():  # the last extrapolation crossed a kink
-                    following = np.where(worse, plain, following)
             if i % _STRIDE == _STRIDE - 1:
                 np.subtract(following, state, out=moves[i // _STRIDE])
                 states[i // _STRIDE] = following
             state = following
-        self._state, self._fallback = state, None
+        self._state = state
         if steps == self.cycle_length:
             moves *= self._root
-            self._extrapolate(states, moves)
+            self._extrapolate(states, moves, advance)
 
-    def _extrapolate(self, states: np.ndarray, moves: np.ndarray) -> None:
-        plain = self._state
+    def _extrapolate(self, states: np.ndarray, moves: np.ndarray, advance: Callable) -> None:
+        """Leap where that leaves a smaller move. A leap across a kink makes the next ones shorter."""
+        plain, last_move = self._state, moves[-1]
         states, moves = (
             a.reshape(len(a), -1, plain[0, 0].size).swapaxes(0, 1) for a in (states, moves)
         )
-        mix, plain_size = shortest_mix(moves), np.vecdot(moves[:, -1], moves[:, -1])
         states -= plain.reshape(len(states), 1, -1)  # large mixing weights would amplify rounding
-        leap = (mix[:, None] @ states).reshape(plain.shape)
+        leap = (shortest_mix(moves)[:, None] @ states).reshape(plain.shape)
         if not self._convex:  # a leap backward heads for a saddle that the iteration is leaving
-            leap *= lane_sum(leap * self._root * moves[:, -1].reshape(plain.shape)) > 0
-        self._state = plain + leap
-        self._fallback = plain, plain_size.reshape(*plain.shape[:2], 1, 1)
-
-    def forget_extrapolation(self) -> None:
-        self._fallback = None
+            leap *= lane_sum(leap * self._root * last_move) > 0
+        stride = lane_sum(last_move**2)
+        length = np.sqrt(ratio(lane_sum((leap * self._root) ** 2), stride))
+        leapt = plain + leap * np.minimum(ratio(self._reach, length), 1)
+        following = advance(leapt, self._proximal(leapt))
+        better = lane_sum(((following - leapt) * self._root) ** 2) <= _TOLERATED * stride
+        self._state = np.where(better, following, plain)
+        self._reach = np.where(
+            better, 4 * self._reach, np.maximum(np.minimum(length, self._reach) / 4, 4)
+        )
 
     def _iteration(self, pull: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         """One relaxed step, written so that the inverse acts on a vector that tends to zero."""

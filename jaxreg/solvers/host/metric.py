@@ -7,9 +7,9 @@ from jaxreg.penalties import Penalty
 from jaxreg.solvers.host.hessians import Stored
 from jaxreg.solvers.host.working_set import WorkingSet
 
-_BALANCE = 0.3  # times the geometric mean of the extreme curvatures
+_BALANCE = 0.2  # times the geometric mean of the extreme curvatures
 _SAFE_DRIFTS = 1 / 3  # steps lengthen once a coefficient is this many typical drifts from zero
-_LONGEST = 100
+_LONGEST = 10
 _RETRY_FACTORS = (1, 1, 5, 1 / 5, 25, 1 / 25)
 
 

@@ -17,7 +17,6 @@ from jaxreg.solvers.proximal_gradient import Composite, proximal_gradient
 from jaxreg.solvers.splitting import davis_yin
 
 _MAX_CYCLES = 8  # before the working set and the step sizes are reconsidered
-_NEWTON_STEPS = 6  # what a finish costs, pins included, in plain Newton steps
 
 
 class Outcome(NamedTuple):
@@ -92,9 +91,8 @@ class Subproblem:
 
     def _split(self, linear: np.ndarray, effort: Effort) -> tuple[Outcome, bool]:
         splitting = self._splitting = self._splitting or self._factorize(effort)
-        splitting.forget_extrapolation()  # it was judged for another linear term
         budget = min(effort.max_iter, _MAX_CYCLES * splitting.cycle_length)
-        n_iter, previous, hand_over = 0, np.inf, False
+        n_iter, steps, previous, hand_over = 0, 0, np.inf, False
         while True:
             before = self._coef
             self._coef, subgradient, disagreement = splitting.current()
@@ -107,8 +105,7 @@ class Subproblem:
             if n_iter:  # the cycles that remain at this rate, but never a long bet
                 remaining = math.log(worst) / math.log(max(previous / worst, 1.01))
                 remaining = (
-                    min(math.ceil(remaining), 2 + n_iter / splitting.cycle_length)
-                    + 9 * effort.stalls**2
+                    min(math.ceil(remaining) * steps, 20 + n_iter) / 10 + 9 * effort.stalls**2
                 )
                 hand_over = self._newton_is_cheaper(int((error > 1).sum()), remaining)
             if hand_over or n_iter >= budget:
@@ -117,17 +114,22 @@ class Subproblem:
             splitting.cycle(pull, steps)
             n_iter, previous = n_iter + steps, worst
         coef = splitting.feasible(self._coef)
-        drift = _largest(coef - (before if worst > 1 else self._start.coef), error)
+        slowest = worst > 1 and effort.stalls % 3 == 2  # at times, suit the slowest mode alone
+        drift = _largest(coef - (before if slowest else self._start.coef), error)
         return Outcome(coef, subgradient, disagreement, residual, error, drift, n_iter), hand_over
 
     def _newton_is_cheaper(self, n_lanes: int, n_cycles: float) -> bool:
-        """Compare rough costs, in microseconds. They decide speed only, never the answer."""
+        """Compare rough costs, in microseconds, with a cycle as ten iterations.
+
+        They decide speed only, never the answer.
+        """
         if not self._has_newton:
             return False
         *_, k, m = self._coef.shape
         support = min(np.count_nonzero(self._coef, axis=-1).max() + 5, m) if self._coef.any() else m
-        newton = _NEWTON_STEPS * (250 + n_lanes * k * (4 + support**2 / 45 + support**3 / 40_000))
-        cycle = 250 + self._coef.size / m * (3 + m / 10 + m * m / 3000)
+        per_lane = 25 + min(support**2 / 8, 2500 + support**2 / 40) + support**3 / 50_000
+        newton = 1500 + n_lanes * k * per_lane
+        cycle = 250 + self._coef.size / m * (3 + m / 10 + m * m / (3000 if m < 1200 else 1800))
         return bool(newton < n_cycles * cycle)
 
     def _factorize(self, effort: Effort) -> DouglasRachford:
