@@ -75,7 +75,7 @@ class DouglasRachford:
             self._extrapolate(states, moves, advance)
 
     def _extrapolate(self, states: np.ndarray, moves: np.ndarray, advance: Callable) -> None:
-        """Leap where that leaves a smaller move. A leap across a kink makes the next ones shorter."""
+        """Leap, unless that leaves a much larger move; the next leaps are then shorter."""
         plain, last_move = self._state, moves[-1]
         states, moves = (
             a.reshape(len(a), -1, plain[0, 0].size).swapaxes(0, 1) for a in (states, moves)
