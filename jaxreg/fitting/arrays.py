@@ -32,7 +32,7 @@ def to_numbers(value: Any, name: str) -> Array:
         elif nw.dependencies.is_into_dataframe(value) or nw.dependencies.is_into_series(value):
             value = _from_frame(value, name)
         elif np.ma.isMaskedArray(value):
-            value = value.astype(float).filled(np.nan)
+            value = np.ma.filled(value.astype(float), np.nan)
         elif is_on_cpu(value):
             try:
                 value = np.asarray(value.toarray() if scipy.sparse.issparse(value) else value)

@@ -112,7 +112,7 @@ def usable(
     wild = ~(abs(array) < limit)
     counted = wild & (per_entry > 0)
     if concrete and not is_traced(counted) and counted.any():
-        position = np.unravel_index(int(counted.argmax()), counted.shape)
+        position = tuple(map(int, np.unravel_index(int(counted.argmax()), counted.shape)))
         refuse_value(name, array[position], position, names)
     return (
         xp.where(wild & ~counted, 0, array)

@@ -36,7 +36,7 @@ def run_max(values: Array, ids: Array) -> Array:
     """Replace each value by the largest of its run."""
     flat = values.ravel()
     if namespace(values, ids) is np:
-        largest = np.maximum.reduceat(flat, np.flatnonzero(np.diff(ids, prepend=-1)))
+        largest: Array = np.maximum.reduceat(flat, np.flatnonzero(np.diff(ids, prepend=-1)))
     else:
         largest = jax.ops.segment_max(flat, ids, flat.size, indices_are_sorted=True)
     return largest[ids].reshape(values.shape)

@@ -58,7 +58,7 @@ def path(
         ax.set_xlabel(title)
     ax.set_ylabel("Coefficient" if scale is None else "Scaled coefficient")
     ranked = np.argsort(-abs(coef[-1]), kind="stable")
-    ranked = ranked[coef.any(axis=0)[ranked]]
+    ranked = ranked[coef[:, ranked].any(axis=0)]
     if len(ranked) > labels:
         ax.plot(positions, coef[:, ranked[labels:]], color="0.75", linewidth=0.7)
     names = fits.names

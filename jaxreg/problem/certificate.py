@@ -41,7 +41,7 @@ class Certificate(NamedTuple):
 
 def free_features(penalty: Penalty, problem: Problem) -> np.ndarray:
     """The features that no lane penalizes, unless too many. Traced numbers count as nonzero."""
-    mask = np.asarray(lanes.known_part(penalty).unpenalized())
+    mask: Array = np.asarray(lanes.known_part(penalty).unpenalized())
     if not mask.any():
         return np.zeros(0, int)
     mask = mask.reshape(-1, mask.shape[-1] if mask.ndim else 1).all(axis=0)

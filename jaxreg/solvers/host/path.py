@@ -135,7 +135,9 @@ def _predict(
     if earlier.lam != last.lam:
         reach[:, 0, 0] = np.clip((lams - last.lam) / (last.lam - earlier.lam), 0, 12)
     far_pull = last.pull + reach[-1] * (last.pull - earlier.pull)
-    features = block.choose(far_pull, last.coef.any(axis=(1, 2)), slice(-1, None)).features
+    features = block.choose(
+        far_pull, np.asarray(last.coef.any(axis=(1, 2))), slice(-1, None)
+    ).features
 
     reach *= continuous  # after a jump, the trend would lead far from this branch of solutions
 
@@ -156,7 +158,7 @@ def _points(parts: list[Finished], kept: list[int], lams: np.ndarray, p: int) ->
         (sets.scatter(fits.coef[:, kept], fits.features, p), pull, fits.intercept[:, kept])
         for _, fits, pull, *_ in parts
     ]
-    arrays = fields[0]
+    arrays: tuple[np.ndarray, ...] = fields[0]
     if len(parts) > 1:
         order = np.argsort(np.concatenate([part.folds for part in parts]))
         arrays = tuple(np.concatenate(field)[order] for field in zip(*fields, strict=True))
