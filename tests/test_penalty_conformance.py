@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from test_penalty_catalogue import CONVEX, GROUPS, NONCONVEX, P, minimizer, nearest
 
 import jaxreg
+from jaxreg.penalties import lanes
 
 pytestmark = pytest.mark.filterwarnings("ignore:Solution may be inaccurate")
 
@@ -204,3 +205,12 @@ def test_changing_labels_in_place_changes_the_next_penalty():
 def test_bad_numbers_are_refused_by_name(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+@pytest.mark.parametrize("name", [name for name in CONVEX if "box" not in name] + list(NONCONVEX))
+def test_traced_numbers_are_judged_under_jit(name):
+    family = (CONVEX | NONCONVEX)[name][0]
+    is_valid = jax.jit(lambda lam: lanes.single_lane(family(lam) + jaxreg.box(-lam)).is_valid())
+    assert is_valid(0.5)
+    assert not is_valid(np.nan)
+    assert is_valid(-0.5) == (name in ("nonnegative", "l1 ball"))  # these have no lam

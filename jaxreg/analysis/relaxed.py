@@ -80,6 +80,7 @@ def relaxed_lasso(
             se[..., back],
             scores[..., back],
             gap.max(axis=0)[..., back],
+            n_iter.sum(axis=0).astype(int)[..., back],
             {"ridge_lam": float(strengths[point])},
             path.lams[lowest],
             path.lams[simplest],

@@ -95,8 +95,8 @@ class Constrained(Penalty):
     def unpenalized(self) -> Array:
         return self.inner.unpenalized()
 
-    def is_valid(self) -> bool:
-        return self.inner.is_valid() and bool((self.t >= 0).all())
+    def is_valid(self) -> Array:
+        return self.inner.is_valid() & (self.t >= 0).all()
 
     def bind(self, n_features: int, names: Sequence[str] | None) -> Self:
         return self.replace(inner=self.inner.bind(n_features, names))

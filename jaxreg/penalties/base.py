@@ -1,7 +1,9 @@
 """What every penalty offers: a small public face, and the protocol that solvers rely on."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import functools
+import operator
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import jax
@@ -114,9 +116,9 @@ class Penalty:
         """The array m if this is ``sum(m * coef**2) / 2``, else None. Needs concrete numbers."""
         return None
 
-    def is_valid(self) -> bool:
+    def is_valid(self) -> Array:
         """Whether numbers that were traced at construction would have passed its checks."""
-        return all((leaf >= 0).all() for leaf in jax.tree.leaves(self))
+        return all_of((leaf >= 0).all() for leaf in jax.tree.leaves(self))
 
     def blocks(self, n_features: int) -> np.ndarray:
         """One label per feature, equal for features that the prox mixes."""
@@ -232,6 +234,11 @@ class Norm(Penalty):
     def dual_points(self, pull: Array) -> list[tuple[Array, Array]]:
         scale = scale_into_dual_ball(self.pressure(pull, 1.0))
         return [(scale, 0 * scale)]
+
+
+def all_of(conditions: Iterable[Array]) -> Array:
+    """Like `all`, but entry by entry, and for traced conditions too."""
+    return functools.reduce(operator.and_, conditions, np.True_)
 
 
 def scale_into_dual_ball(pressure: Array) -> Array:

@@ -56,8 +56,8 @@ class Box(Penalty):
     def unpenalized(self) -> Array:
         return (self.lower == -math.inf) & (self.upper == math.inf)
 
-    def is_valid(self) -> bool:
-        return bool(np.all(_has_room(self.lower, self.upper)))
+    def is_valid(self) -> Array:
+        return _has_room(self.lower, self.upper).all()
 
     def bind(self, n_features: int, names: Sequence[str] | None) -> Self:
         bound = super().bind(n_features, names)
@@ -85,8 +85,9 @@ def _rescaled_upper(upper: Array, scale: Array) -> Array:
 
 
 def _has_room(lower: Array, upper: Array) -> Array:
-    rounding = 1e-6 * np.minimum(abs(lower), abs(upper))  # equal bounds may cross when rescaled
-    return (lower - np.nan_to_num(rounding) <= upper) & (lower < math.inf) & (upper > -math.inf)
+    xp = namespace(lower, upper)
+    rounding = 1e-6 * xp.minimum(abs(lower), abs(upper))  # equal bounds may cross when rescaled
+    return (lower - xp.nan_to_num(rounding) <= upper) & (lower < math.inf) & (upper > -math.inf)
 
 
 def check_room(boxes: Sequence[Box]) -> None:

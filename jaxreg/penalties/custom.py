@@ -52,6 +52,9 @@ class Custom(Penalty):
     def unpenalized(self) -> Array:
         return self.strength == 0
 
+    def is_valid(self) -> Array:
+        return (self.strength >= 0).all()  # the parameters may have any sign
+
     def in_each_lane(self, function: Callable[..., Array], result: str, *arrays: Array) -> Array:
         """Call `function` on arrays shaped as the user's coefficients, and on the parameters."""
         structure, shapes = self.layout

@@ -72,8 +72,8 @@ class _FoldedConcave(Penalty):
     def stiffness(self, coef: Array) -> Array:
         return 1.5 * self.strength / (self.gamma - self.knee)
 
-    def is_valid(self) -> bool:
-        return super().is_valid() and bool((self.gamma > self.knee).all())
+    def is_valid(self) -> Array:
+        return super().is_valid() & (self.gamma > self.knee).all()
 
     def at_level(self, factor: Array) -> Self:
         return self.replace(lam=factor * self.lam)

@@ -1,6 +1,5 @@
 """One penalty object for many lanes: every leaf gets the axes (folds, lambdas, ., .)."""
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -9,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxreg.backend import Array, is_traced, namespace
-from jaxreg.penalties.base import Penalty
+from jaxreg.penalties.base import Penalty, all_of
 
 
 def single_lane(penalty: Penalty) -> Penalty:
@@ -73,7 +72,7 @@ def holds_all_at_zero(penalty: Penalty) -> bool:
     if any(term.excludes_zero().any() for term in terms if term.kind == "box"):
         return False
     free = [term.unpenalized() for term in terms if term.kind != "box"]
-    return not np.any(functools.reduce(operator.and_, free, np.True_))
+    return not np.any(all_of(free))
 
 
 def select(penalty: Penalty, folds: Any = slice(None), lams: Any = slice(None)) -> Penalty:

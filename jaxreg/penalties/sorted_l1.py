@@ -60,8 +60,8 @@ class SortedL1(Norm):
     def unpenalized(self) -> Array:
         return self.strength * self.weights[..., :1] == 0
 
-    def is_valid(self) -> bool:
-        return super().is_valid() and bool((np.diff(self.weights) <= 0).all())
+    def is_valid(self) -> Array:
+        return super().is_valid() & (self.weights[..., 1:] <= self.weights[..., :-1]).all()
 
     def take(self, index: np.ndarray) -> Self:
         return self.replace(weights=self.weights[..., : index.shape[-1]])

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxreg.backend import Array, namespace, pytree
-from jaxreg.penalties.base import Penalty, ProximalMap
+from jaxreg.penalties.base import Penalty, ProximalMap, all_of
 from jaxreg.penalties.bounds import Box, check_room
 from jaxreg.penalties.chains import chain_dual_points, in_turn, pressure_in_turn
 from jaxreg.penalties.composition import exact_chain
@@ -115,7 +115,7 @@ class Sum(Penalty):
         return chain_dual_points(self, *self._ridge_and_rest(), pull)
 
     def unpenalized(self) -> Array:
-        return functools.reduce(operator.and_, (term.unpenalized() for term in self.terms))
+        return all_of(term.unpenalized() for term in self.terms)
 
     def stiffness(self, coef: Array) -> Array:
         return sum(term.stiffness(coef) for term in self.terms)
@@ -128,8 +128,8 @@ class Sum(Penalty):
         rates = [term.ridge_rates() for term in self.terms]
         return None if any(rate is None for rate in rates) else sum(rates)  # type: ignore[arg-type]
 
-    def is_valid(self) -> bool:
-        return all(term.is_valid() for term in self.terms)
+    def is_valid(self) -> Array:
+        return all_of(term.is_valid() for term in self.terms)
 
     def blocks(self, n_features: int) -> np.ndarray:
         if self.coupling != "group":

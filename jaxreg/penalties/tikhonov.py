@@ -69,9 +69,11 @@ class Quadratic(Penalty):
         diagonal = namespace(self.matrix).diagonal(self.matrix, axis1=-2, axis2=-1)
         return self.strength * diagonal[..., None, :]
 
-    def is_valid(self) -> bool:
-        finite = np.isfinite(self.matrix).all()
-        return bool((self.strength >= 0).all() and finite and _spectrum(self.matrix)[0].min() >= 0)
+    def is_valid(self) -> Array:
+        xp = namespace(self.matrix)
+        finite = xp.isfinite(self.matrix)
+        lowest = _spectrum(xp.where(finite, self.matrix, 0))[0].min()
+        return (self.strength >= 0).all() & finite.all() & (lowest >= 0)
 
     def bind(self, n_features: int, names: Sequence[str] | None) -> Self:
         if self.matrix.shape[-1] != n_features:

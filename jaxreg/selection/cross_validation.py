@@ -117,6 +117,7 @@ def cross_validate(
             on_grid(se),
             on_grid(scores),
             on_grid(gap.max(axis=0)),
+            on_grid(n_iter.sum(axis=0)),
             _pick(points, point) if is_traced(point) else points[int(point)],
             lams_tried[lowest],
             lams_tried[simplest],

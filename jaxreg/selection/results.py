@@ -15,6 +15,7 @@ class CrossValidation(Summarized):
 
     Attributes:
         lams, mean, se, gap: shape (*grid, lambdas). `gap` is the worst over folds.
+        n_iter: the same shape; iterations summed over all fits of each lambda.
         scores: shape (folds, *grid, lambdas).
         grid: the values tried for each of the family's keywords, in the order of the axes.
         best_params: those keywords at the best mean score.
@@ -32,6 +33,7 @@ class CrossValidation(Summarized):
     se: Array
     scores: Array
     gap: Array
+    n_iter: Array
     best_params: dict[str, Any]
     lam_min: Array
     lam_1se: Array
