@@ -34,6 +34,10 @@ def is_traced(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
 
 
+def is_concrete(tree: Any) -> bool:
+    return not any(map(is_traced, jax.tree.leaves(tree)))
+
+
 def static(**options: Any) -> Any:
     """Mark a field of a `pytree` class as structure rather than data."""
     return dataclasses.field(metadata={"static": True}, **options)
@@ -115,3 +119,8 @@ def as_floats(tree: T, xp: Any, dtype: Any) -> T:
         return xp.asarray(leaf, dtype=dtype if floating else None)
 
     return jax.tree.map(convert, tree)
+
+
+def in_dtype(tree: T, dtype: Any) -> T:
+    """Convert the floating-point leaves to `dtype`, each where it is."""
+    return jax.tree.map(lambda leaf: as_floats(leaf, namespace(leaf), dtype), tree)

@@ -2,7 +2,12 @@
 
 from collections.abc import Callable
 
-from jaxreg.backend import Array, lane_max, lane_sum, namespace, ratio, while_loop
+import jax
+import jax.numpy as jnp
+
+from jaxreg.backend import Array, lane_max, lane_sum, ratio
+
+_CHECK_EVERY = 8  # an accelerator waits for the host at each check
 
 
 def conjugate_gradient(product: Callable[[Array], Array], right: Array) -> Array:
@@ -10,8 +15,7 @@ def conjugate_gradient(product: Callable[[Array], Array], right: Array) -> Array
 
     A trace of damping keeps the answer finite where duplicate columns make the map singular.
     """
-    xp = namespace(right)
-    eps = xp.finfo(right.dtype).eps
+    eps = jnp.finfo(right.dtype).eps
     size = lane_max(abs(right))
     right = ratio(right, size)  # squares of a tiny right-hand side would underflow
     goal = (2 * eps) ** 2 * lane_sum(right * right)
@@ -20,7 +24,7 @@ def conjugate_gradient(product: Callable[[Array], Array], right: Array) -> Array
     def damped(u: Array) -> Array:
         return product(u) + (1e-12 if eps < 1e-10 else eps) * u
 
-    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+    def step(_: Array, state: tuple[Array, ...]) -> tuple[Array, ...]:
         count, u, residual, direction, squared = state
         image = damped(direction)
         length = ratio(squared, lane_sum(direction * image)) * (squared > goal)
@@ -30,6 +34,10 @@ def conjugate_gradient(product: Callable[[Array], Array], right: Array) -> Array
         return count + 1, u + length * direction, residual, turned, following
 
     state = (0, 0 * right, right, right, lane_sum(right * right))
-    u = while_loop(xp, lambda s: (s[0] < limit) & (s[-1] > goal).any(), step, state)[1]
+    u = jax.lax.while_loop(
+        lambda state: (state[0] < limit) & (state[-1] > goal).any(),
+        lambda state: jax.lax.fori_loop(0, _CHECK_EVERY, step, state),
+        state,
+    )[1]
     solved = lane_max(abs(damped(u) - right)) <= eps**0.6 + 1e2 * eps * lane_max(abs(u))
-    return xp.where(solved, u * size, xp.nan)
+    return jnp.where(solved, u * size, jnp.nan)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, is_traced, namespace, stop_gradient
+from jaxreg.backend import Array, as_floats, in_dtype, is_concrete, namespace, stop_gradient
 from jaxreg.derivatives import implicit
 from jaxreg.derivatives.host_linear import HostLinear
 from jaxreg.derivatives.split_sums import split_tangent
@@ -32,12 +32,12 @@ def solve_differentiably(solver: Solver, request: Request) -> Solution:
         n_data, n_numbers = len(jax.tree.leaves(problem)), len(jax.tree.leaves(penalty))
         in_data, in_penalty = tangents[:n_data], tangents[n_data : n_data + n_numbers]
         colouring = _colouring(penalty, fit[0]) if solver.can_use_host(penalty) else None
-        concrete = not any(map(is_traced, jax.tree.leaves((problem, penalty, fit))))
+        concrete = is_concrete((problem, penalty, fit))
         folds = request.folds.indices(problem.n_folds)
         if colouring and concrete and namespace(problem.y) is np:
             return _tangent_on_host(problem, penalty, in_penalty, fit, report[1], colouring, folds)
         n_colours = int(colouring[0].max()) + 1 if colouring else 0
-        both = as_floats((problem, penalty), jnp, fit[0].dtype)
+        both = (solver.compiled.placed(problem), in_dtype(penalty, fit[0].dtype))
         return _tangent(both, in_data + in_penalty, fit, report[1], colouring, n_colours, folds)
 
     guidance = stop_gradient((request.lams, request.start))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, matmul, namespace, pytree
@@ -57,12 +58,12 @@ class DenseMatrix:
 
     def shifted(self, sample: Array, by_column: bool) -> tuple[Self, Array]:
         """Subtract from each column its median over the rows `sample`; also return the shift."""
-        xp = namespace(self.values, sample)
-        ordered = xp.sort(xp.asarray(self.values)[sample], axis=0)
-        quarter = len(sample) // 4
-        centre, spread = ordered[len(sample) // 2], ordered[-1 - quarter] - ordered[quarter]
-        if xp is not np:
+        if namespace(self.values, sample) is not np:
+            # Unlike indexing, a product never gathers a sharded X.
+            picks = jnp.arange(self.shape[0]) == sample[:, None]
+            centre = centre_and_spread(matmul(picks.astype(self.dtype), self.values))[0]
             return type(self)(self.values - centre), centre
+        centre, spread = centre_and_spread(self.values[sample])
         if (abs(centre) <= 10 * spread).all():  # too small to cost accuracy: spare the copy
             return self, np.zeros_like(centre)
         return type(self)(np.subtract(self.values, centre, order="F" if by_column else "K")), centre
@@ -109,6 +110,12 @@ class DenseMatrix:
 
     def to_dense(self) -> Array:
         return self.values
+
+
+def centre_and_spread(rows: Array) -> tuple[Array, Array]:
+    """Each column's median and interquartile range."""
+    ordered, quarter = namespace(rows).sort(rows, axis=0), len(rows) // 4
+    return ordered[len(rows) // 2], ordered[-1 - quarter] - ordered[quarter]
 
 
 def _product(left: Array, right: Array) -> Array:

@@ -11,21 +11,16 @@ import scipy.sparse
 
 from jaxreg.backend import Array, is_traced
 from jaxreg.designs import DenseMatrix, Matrix, SparseMatrix
+from jaxreg.devices import to_host
 
 Names = tuple[str, ...] | None
 
 
-def is_on_cpu(array: Any) -> bool:
-    """Whether NumPy can have the array without a transfer. A tracer may end up anywhere."""
-    if is_traced(array):
-        return jax.default_backend() == "cpu"
-    if isinstance(array, jax.Array):
-        return len(array.devices()) == 1 and next(iter(array.devices())).platform == "cpu"
-    return True
-
-
 def to_numbers(value: Any, name: str) -> Array:
-    """An array of real numbers, in its own dtype. Missing values become NaN."""
+    """An array of real numbers, in its own dtype. Missing values become NaN.
+
+    It is a NumPy array unless it is traced.
+    """
     if type(value) is not np.ndarray:
         if any(map(is_traced, value if isinstance(value, list | tuple) else [value])):
             value = jnp.asarray(value)
@@ -33,7 +28,9 @@ def to_numbers(value: Any, name: str) -> Array:
             value = _from_frame(value, name)
         elif np.ma.isMaskedArray(value):
             value = np.ma.filled(value.astype(float), np.nan)
-        elif is_on_cpu(value):
+        elif isinstance(value, jax.Array):
+            value = to_host(value)
+        else:
             try:
                 value = np.asarray(value.toarray() if scipy.sparse.issparse(value) else value)
             except ValueError as error:
@@ -100,14 +97,15 @@ def _refuse_columns(name: str, columns: list[Any]) -> None:
 
 
 def to_matrix(X: Any) -> tuple[Matrix, Names]:
-    """X in its own dtype, and its column names if it has any."""
+    """X in its own dtype and on its own devices, and its column names if it has any."""
     if scipy.sparse.issparse(X) or hasattr(X, "nse"):
         return _to_sparse(X), None
     names = None
     if type(X) is not np.ndarray and nw.dependencies.is_into_dataframe(X):
         columns = nw.from_native(X, eager_only=True).columns
         names = tuple(map(str, columns)) if any(isinstance(c, str) for c in columns) else None
-    values = to_numbers(X, "X")
+    stays = isinstance(X, jax.Array) and X.dtype.kind != "c"
+    values = X if stays else to_numbers(X, "X")
     _check_shape(values.shape)
     return DenseMatrix(values), names
 

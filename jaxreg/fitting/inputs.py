@@ -1,6 +1,7 @@
 """Checking the data of one call, before any work."""
 
 import dataclasses
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import jax
@@ -8,15 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg import losses
-from jaxreg.backend import Array, as_floats, is_traced, namespace
-from jaxreg.designs import DenseMatrix, Matrix
-from jaxreg.fitting.arrays import Names, is_on_cpu, refuse_value, to_matrix, to_numbers
+from jaxreg.backend import Array, as_floats, is_concrete, is_traced, namespace
+from jaxreg.designs import DenseMatrix, Matrix, ResidentMatrix
+from jaxreg.devices import Placement, is_on_one_cpu, to_host
+from jaxreg.fitting.arrays import Names, refuse_value, to_matrix, to_numbers
 from jaxreg.fitting.precision import Mode
 from jaxreg.losses.base import Loss, Response
 
 
 class Data(NamedTuple):
-    """Checked input. Concrete data on the CPU are float64 NumPy arrays, all others JAX arrays."""
+    """Checked input. If anything is traced, all arrays are JAX's. If not, all but X are NumPy's."""
 
     matrix: Matrix
     response: Response
@@ -25,36 +27,53 @@ class Data(NamedTuple):
     loss: Loss
     names: Names
     dtype: np.dtype  # of the results
-    on_cpu: bool
+    home: Placement  # of the results
+    on_cpu: bool  # whether NumPy may multiply by X; concrete data are then float64
 
 
 def check_data(
-    mode: Mode, X: Any, y: Any, loss: str | Loss, sample_weight: Any, offset: Any
+    mode: Mode, X: Any, y: Any, loss: str | Loss, sample_weight: Any, offset: Any, compiled: bool
 ) -> Data:
+    """With `compiled`, a dense X is kept for the compiled plan even where NumPy could have it."""
     loss = losses.resolve(loss)
     matrix, names = to_matrix(X)
     n = matrix.shape[0]
     dtype = mode.working_dtype(matrix.dtype)
-    on_cpu = is_on_cpu(matrix.values)
+    # Narrowing waits until a column's offset is out, which only a NumPy design can arrange.
+    narrows = namespace(matrix.values) is np and matrix.dtype.itemsize > dtype.itemsize
+    movable = isinstance(matrix, DenseMatrix) and not narrows
+    on_cpu = is_on_one_cpu(matrix.values) and not (compiled and movable)
 
     weights = check_weights(sample_weight, n)
     if y is None:
         raise ValueError("y is required, but is None")
     if loss.takes_labels and not is_traced(y):
-        y = one_per_row(np.asarray(y), "y", n)
+        y = one_per_row(np.asarray(to_host(y)), "y", n)
     else:
         y = usable(one_per_row(to_numbers(y, "y"), "y", n) * 1.0, "y", weights)
     response = loss.encode(y, weights)
     offset = _check_offset(offset, weights, response.n_outputs)
 
-    arrays = (matrix, response.y, weights, offset, loss)
-    host = on_cpu and not any(map(is_traced, jax.tree.leaves(arrays)))
-    xp, working = (np, np.dtype(np.float64)) if host else (jnp, dtype)
-    matrix = _usable_matrix(matrix, weights, names, _storage_dtype(matrix))
-    matrix, y, weights, offset, loss = as_floats(
-        (matrix, response.y * 1.0, *arrays[2:]), xp, working
-    )
-    return Data(matrix, response._replace(y=y), weights, offset, loss, names, dtype, on_cpu)
+    rest = (response.y * 1.0, weights, offset, loss)
+    concrete = is_concrete((matrix, rest))
+    working = np.dtype(np.float64) if concrete and on_cpu else dtype
+    matrix = _usable_matrix(_placed(matrix, on_cpu, dtype), weights, names)
+    y, weights, offset, loss = as_floats(rest, np if concrete else jnp, working)
+    matrix = matrix if concrete else as_floats(matrix, jnp, working)
+    home = Placement.of(getattr(X, "data", X) if hasattr(X, "nse") else X)
+    return Data(matrix, response._replace(y=y), weights, offset, loss, names, dtype, home, on_cpu)
+
+
+def _placed(matrix: Matrix, on_cpu: bool, dtype: np.dtype) -> Matrix:
+    """The matrix in floats: float64 for NumPy, and otherwise `dtype`."""
+    values = matrix.values
+    if is_traced(values):
+        return dataclasses.replace(matrix, values=values.astype(dtype))
+    if on_cpu:
+        return dataclasses.replace(matrix, values=np.asarray(values, float))
+    with jax.core.eval_context():
+        placement = Placement.of(values).with_automatic_axes()
+        return ResidentMatrix(jax.device_put(values.astype(dtype), placement.sharding))
 
 
 def one_per_row(array: Array, name: str, n: int) -> Array:
@@ -94,6 +113,11 @@ def _largest(dtype: Any) -> float:
     return float(jnp.finfo(dtype).max) ** 0.45
 
 
+@jax.jit
+def _all_below(array: Array, limit: float) -> Array:
+    return (abs(array) < limit).all()
+
+
 def usable(
     array: Array, name: str, weights: Array, names: Names = None, rows: Array = None
 ) -> Array:
@@ -105,6 +129,10 @@ def usable(
         flat = array.ravel(order="K")
         with np.errstate(all="ignore"):
             if flat @ flat < limit**2:  # one pass, and no array as large as X
+                return array
+    elif concrete:
+        with jax.core.eval_context():
+            if _all_below(array, limit):
                 return array
     per_entry = (
         weights.reshape(-1, *(1,) * (array.ndim - 1)) if rows is None else xp.asarray(weights)[rows]
@@ -121,12 +149,13 @@ def usable(
     )
 
 
-def _usable_matrix(matrix: Matrix, weights: Array, names: Names, dtype: Any) -> Matrix:
-    values = matrix.values.astype(dtype, copy=False)
+def _usable_matrix(matrix: Matrix, weights: Array, names: Names) -> Matrix:
+    values = matrix.values
     if isinstance(matrix, DenseMatrix):
-        return DenseMatrix(usable(values, "X", weights, names))
+        with jax.core.eval_context() if is_concrete((values, weights)) else nullcontext():
+            return dataclasses.replace(matrix, values=usable(values, "X", weights, names))
     if namespace(values, weights) is np:
-        counted = ~(abs(values) < _largest(dtype)) & (weights[matrix.rows] > 0)
+        counted = ~(abs(values) < _largest(values.dtype)) & (weights[matrix.rows] > 0)
         if counted.any():
             entry = int(counted.argmax())
             column = int(np.searchsorted(matrix.column_starts, entry, side="right")) - 1
@@ -151,7 +180,11 @@ def check_new_data(
     if p != shape[1]:
         raise ValueError(f"X has {p} features, but the model was fitted with {shape[1]}")
     weights = np.ones(n)
-    matrix = _usable_matrix(matrix, weights, names, _storage_dtype(matrix))
+    if is_on_one_cpu(matrix.values) and not is_traced(matrix.values):
+        values = np.asarray(matrix.values, float)
+    else:
+        values = matrix.values.astype(jnp.result_type(matrix.dtype, np.float32))
+    matrix = _usable_matrix(dataclasses.replace(matrix, values=values), weights, names)
     return matrix, _check_offset(offset, weights, shape[0])
 
 
@@ -165,7 +198,3 @@ def _check_offset(offset: Any, weights: Array, n_outputs: int) -> Array | None:
     if len(offset) not in (1, n_outputs):
         raise ValueError(f"offset has {len(offset)} columns, but the model has {n_outputs} outputs")
     return namespace(offset).broadcast_to(offset, (n_outputs, n))
-
-
-def _storage_dtype(matrix: Matrix) -> Any:
-    return float if namespace(matrix.values) is np else jnp.result_type(matrix.dtype, np.float32)

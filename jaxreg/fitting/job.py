@@ -4,13 +4,14 @@ import contextlib
 import functools
 import numbers
 from collections.abc import Iterator
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, is_traced, namespace, stop_gradient
+from jaxreg.backend import Array, as_floats, in_dtype, is_traced, namespace, stop_gradient
 from jaxreg.derivatives.fits import solve_differentiably
+from jaxreg.devices import to_host
 from jaxreg.fitting import families
 from jaxreg.fitting.arrays import to_numbers
 from jaxreg.fitting.exact_zeros import with_exact_zeros
@@ -28,6 +29,8 @@ from jaxreg.penalties.parameters import number
 from jaxreg.problem import Problem, Status, make_problem
 from jaxreg.solvers.plans import SOLVERS, Solver
 from jaxreg.solvers.solution import Request, Solution
+
+T = TypeVar("T")
 
 LAST_FOLD = slice(-1, None)
 _APPROACH_STEPS = 40
@@ -53,8 +56,9 @@ def checked(mode: Mode, X: Any, y: Any, options: Options) -> Data:
     for flag in ("fit_intercept", "standardize"):
         if not isinstance(options.get(flag, False), bool | np.bool_):
             raise TypeError(f"{flag} must be True or False, not {options.get(flag)!r}")
-    loss = options.get("loss", "squared")
-    return check_data(mode, X, y, loss, options.get("sample_weight"), options.get("offset"))
+    loss, compiled = options.get("loss", "squared"), options.get("solver", "auto") != "auto"
+    weights, offset = options.get("sample_weight"), options.get("offset")
+    return check_data(mode, X, y, loss, weights, offset, compiled)
 
 
 def check_solver_options(solver: Any, tol: Any, max_iter: Any) -> None:
@@ -116,7 +120,7 @@ class Job:
     def problem(self) -> Problem:
         """The problem in the kind of array that solutions come in."""
         if self.mode.transformed:
-            return as_floats(self.solver.problem, jnp, self.data.dtype)
+            return as_floats(self.solver.compiled.placed(self.solver.problem), jnp, self.data.dtype)
         return self.solver.problem
 
     def bind(self, penalty: Any, source: str = "penalty") -> Penalty:
@@ -164,8 +168,15 @@ class Job:
             parts = self.solver.solve_in_groups(
                 request, lambda _, part: part if compact else part.over_all_features(p)
             )
-            solution = Solution.concatenate(parts)
+            solution = self.fetched(Solution.concatenate(parts))
         return self.tidied(solution, request.penalty, request.folds)
+
+    def fetched(self, solution: Solution) -> Solution:
+        """A concrete solution in NumPy, like the problem."""
+        return in_dtype(to_host(solution), self.problem.dtype)
+
+    def deliver(self, result: T) -> T:
+        return self.mode.deliver(result, self.data.dtype, self.data.home)
 
     def tidied(self, solution: Solution, penalty: Penalty, folds: slice) -> Solution:
         tol = self.solver.settings(penalty).tol

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import find_top_trace
 
-from jaxreg.backend import Array, namespace
+from jaxreg.backend import Array, is_traced, namespace
+from jaxreg.devices import Placement, to_host
 
 T = TypeVar("T")
 
@@ -26,8 +27,12 @@ class Mode(NamedTuple):
         wide = not narrow and (self.callers_x64 or not self.transformed)
         return np.dtype(np.float64 if wide else np.float32)
 
-    def deliver(self, result: T, dtype: np.dtype) -> T:
-        """Give JAX arrays, except in float64 to a 32-bit caller, whose JAX would degrade them."""
+    def deliver(self, result: T, dtype: np.dtype, home: Placement | None = None) -> T:
+        """Give JAX arrays, except in float64 to a 32-bit caller, whose JAX would degrade them.
+
+        They are copied to each device of `home`.
+        """
+        layout = None if home is None else home.layout()
         to_numpy = dtype == np.float64 and not self.callers_x64
 
         def convert(leaf: Array) -> Array:
@@ -35,10 +40,11 @@ class Mode(NamedTuple):
                 return leaf
             wanted = dtype if leaf.dtype.kind == "f" else leaf.dtype
             if to_numpy:
-                return np.asarray(leaf, wanted)[()]
+                return np.asarray(to_host(leaf), wanted)[()]
             if namespace(leaf) is np and not self.transformed:
-                return jax.device_put(np.asarray(leaf, wanted))
-            return jnp.asarray(leaf, jax.dtypes.canonicalize_dtype(wanted))
+                return jax.device_put(np.asarray(leaf, wanted), layout)
+            leaf = jnp.asarray(leaf, jax.dtypes.canonicalize_dtype(wanted))
+            return leaf if layout is None or is_traced(leaf) else jax.device_put(leaf, layout)
 
         return jax.tree.map(convert, result)
 

@@ -35,7 +35,7 @@ def fit(X: Any, y: Any, penalty: Penalty, **options: Unpack[Options]) -> Fit:
         penalty = job.one_lane(penalty)
         solution = job.solve_one(penalty)
         job.warn(solution.status, solution.gap, solution.n_iter, penalty)
-        return mode.deliver(job.as_path(solution, np.ones(1))[0], job.data.dtype)
+        return job.deliver(job.as_path(solution, np.ones(1))[0])
 
 
 def path(
@@ -69,4 +69,4 @@ def path(
                 Request(penalty, positions(lams[order]), polish=mode.transformed), compact=True
             )
         job.warn(solution.status, solution.gap, solution.n_iter, penalty)
-        return mode.deliver(job.as_path(solution.select(lams=back), lams), job.data.dtype)
+        return job.deliver(job.as_path(solution.select(lams=back), lams))

@@ -9,14 +9,15 @@ import operator
 import jax
 import jax.numpy as jnp
 
-from jaxreg.backend import Array
+from jaxreg.backend import Array, namespace
 from jaxreg.penalties import Penalty, lasso
 from jaxreg.penalties.consensus import converged_prox
 from jaxreg.problem.problem import Problem
 
 
 def join(coef: Array, intercept: Array) -> Array:
-    return jnp.concatenate([coef, jnp.broadcast_to(intercept, (*coef.shape[:-1], 1))], axis=-1)
+    xp = namespace(coef, intercept)
+    return xp.concatenate([coef, xp.broadcast_to(intercept, (*coef.shape[:-1], 1))], axis=-1)
 
 
 def part(x: Array) -> tuple[Array, Array]:

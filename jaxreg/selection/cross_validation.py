@@ -89,9 +89,7 @@ def cross_validate(
         grids = [each[order] for each in grids]
         penalties = list(map(job.many_lanes, families, grids))
         with job.progress(len(points) * len(order)):
-            curves = [
-                _curve(job, request) for request in map(Request, penalties, map(positions, grids))
-            ]
+            curves = _curves(job, list(map(Request, penalties, map(positions, grids))))
         scores, status, gap, n_iter = (
             xp.stack(field, axis=1) for field in list(zip(*curves, strict=True))[:4]
         )
@@ -133,7 +131,7 @@ def cross_validate(
         )
         if not is_traced(result.at_edge) and result.at_edge:
             _warn_of_edge(result.lam_min == path.lams.max(), default_grid=lams is None)
-        return mode.deliver(result, job.data.dtype)
+        return job.deliver(result)
 
 
 def cv_score(
@@ -167,7 +165,7 @@ def cv_score(
         penalty = job.one_lane(penalty)
         solution = job.solve_one(penalty)
         job.warn(solution.status, solution.gap, solution.n_iter, penalty)
-        return mode.deliver(job.summarize(job.scores(solution))[0][0], job.data.dtype)
+        return job.deliver(job.summarize(job.scores(solution))[0][0])
 
 
 def _check_grid(grid: Mapping[str, Any] | None) -> dict[str, list[Any]]:
@@ -186,23 +184,31 @@ def _check_grid(grid: Mapping[str, Any] | None) -> dict[str, list[Any]]:
     }
 
 
+def _curves(job: Validation, requests: list[Request]) -> list[_Curve]:
+    """One curve for each request. The compiled plan solves many of them together."""
+    curves = []
+    for batch in job.solver.batches(list(map(job.started, requests))):
+        joined, n_lams = _curve(job, batch), len(batch.lams) // batch.n_paths
+        for lams in (slice(i, i + n_lams) for i in range(0, len(batch.lams), n_lams)):
+            reports = (field[:, lams] for field in joined[:-1])
+            curves.append(_Curve._make([*reports, joined.all_rows.select(lams=lams)]))
+    return curves
+
+
 def _curve(job: Validation, request: Request) -> _Curve:
     def digest(folds: np.ndarray, solution: Solution) -> _Curve:
-        kept = solution.select(np.array([-1]) if folds[-1] == job.n_folds else slice(0))
-        kept = job.tidied(kept, request.penalty, LAST_FOLD) if len(kept.coef) else None  # type: ignore[assignment]
-        return _Curve(
-            job.scores(solution, int(folds[0])),
-            solution.status,
-            solution.gap,
-            solution.n_iter,
-            kept,
-        )
+        kept: Any = None
+        if folds[-1] == job.n_folds:
+            kept = solution.select(np.array([-1]))
+            if not job.mode.transformed:
+                kept = job.tidied(job.fetched(kept), request.penalty, LAST_FOLD)
+        scores = job.scores(solution, int(folds[0]))
+        return _Curve(scores, solution.status, solution.gap, solution.n_iter, kept)
 
     if job.mode.transformed:
         return digest(np.arange(job.n_folds + 1), job.solve(request))
-    parts = job.solver.solve_in_groups(job.started(request), digest)
-    *fields, all_rows = zip(*parts, strict=True)
-    return _Curve._make([*map(namespace(fields[0][0]).concatenate, fields), all_rows[-1]])
+    *fields, all_rows = zip(*job.solver.solve_in_groups(request, digest), strict=True)
+    return _Curve._make([*map(np.concatenate, fields), all_rows[-1]])
 
 
 def choose_best(loss: Array, se: Array) -> tuple[Array, Array, Array]:
@@ -230,7 +236,7 @@ def _refit(
     best = polished(chosen[0])
     same = not is_traced(chosen[0]) and chosen[0] == chosen[1]
     return (
-        job.mode.deliver(path, job.data.dtype) if job.mode.transformed else path,
+        job.deliver(path) if job.mode.transformed else path,
         best,
         best if same else polished(chosen[1]),
     )

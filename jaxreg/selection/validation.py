@@ -6,9 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, namespace, ratio
+from jaxreg.backend import Array, as_floats, in_dtype, is_concrete, namespace, ratio
 from jaxreg.derivatives.host_linear import HostLinear
 from jaxreg.designs import Design
+from jaxreg.devices import to_host
 from jaxreg.fitting.job import Job, Options, checked
 from jaxreg.fitting.precision import Mode
 from jaxreg.losses import Loss
@@ -69,31 +70,41 @@ class Validation(Job):
         problem = self.solver.problem
         if solution.columns is not None:
             problem = problem.with_design(problem.design.take(solution.columns))
-        if namespace(solution.coef, problem.y) is not np:
-            return self._differentiable_scores(problem, solution, slice(first, first + count))
-        scores = np.full((count, solution.coef.shape[1]), np.nan)
-        for i in np.flatnonzero(self._totals[first : first + count]):
+        folds = slice(first, first + count)
+        if not is_concrete((solution, problem)):
+            return self._compiled_scores(problem, solution, folds)
+        if self._named_score and not self.data.on_cpu:
+            return to_host(self._compiled_scores(problem, solution, folds))
+        coef, scores = to_host(solution.coef), np.full((count, solution.coef.shape[1]), np.nan)
+        for i in np.flatnonzero(self._totals[folds]):
             fold = slice(first + i, first + i + 1)
             design, rows = problem.design.select(fold), self._rows(fold)
-            if not (problem.loss.couples_rows and self.score.name == "deviance"):
-                kept = np.flatnonzero(rows.held_out)
-                design, rows = design.take_rows(kept), rows.take(kept)
-            product = design.dot(solution.coef[i : i + 1])
-            scores[i] = _score(self.score, problem.loss, product, solution.intercept[i], rows)[0]
+            whole = problem.loss.couples_rows and self.score.name == "deviance"
+            kept = np.arange(design.n_rows) if whole else np.flatnonzero(rows.held_out)
+            if self.data.on_cpu and not whole:
+                product = design.take_rows(kept).dot(coef[i : i + 1])
+            else:
+                product = design.dot(coef[i : i + 1])[..., kept]
+            intercept = solution.intercept[i]
+            scores[i] = _score(self.score, problem.loss, product, intercept, rows.take(kept))[0]
         return scores
 
-    def _differentiable_scores(self, problem: Problem, solution: Solution, folds: slice) -> Array:
+    def _compiled_scores(self, problem: Problem, solution: Solution, folds: slice) -> Array:
         coef, intercept, design = solution.coef, solution.intercept, problem.design.select(folds)
-        if len(coef) > (count := folds.stop - folds.start):
-            coef, intercept = coef[:count], intercept[:count]
+        loss, rows = in_dtype((problem.loss, self._rows(folds)), self.data.dtype)
         if self.solver.data_on_host:
+            if len(coef) > (count := folds.stop - folds.start):
+                coef, intercept = coef[:count], intercept[:count]
             shape = (*coef.shape[:-1], design.n_rows)
             product = HostLinear(design.dot, design.transpose_dot, coef.shape, shape)(coef)
-        else:
-            product = _compiled_product(as_floats(design, jnp, coef.dtype), coef)
-        loss, rows = as_floats((problem.loss, self._rows(folds)), jnp, coef.dtype)
-        score = _compiled_score if self._named_score else _score
-        return score(self.score, loss, product, intercept, rows)
+            score = _compiled_score if self._named_score else _score
+            return score(self.score, loss, product, intercept, as_floats(rows, jnp, coef.dtype))
+        plan = self.solver.compiled
+        rows = _Rows(*plan.placement.put(rows[:-1], rows=True), rows.y_shift)
+        at_once = min(plan.sizes.lams_to_score_at_once(), coef.shape[1])
+        score = _compiled_path_scores if self._named_score else _path_scores
+        fits = in_dtype((design, coef, intercept), self.data.dtype)
+        return score(self.score, at_once, loss, *fits, rows)
 
     def _rows(self, folds: slice) -> _Rows:
         problem, data = self.solver.problem, self.data
@@ -123,6 +134,27 @@ def _score(score: Score, loss: Loss, product: Array, intercept: Array, rows: _Ro
     return namespace(eta).where(totals > 0, values[..., 0, 0], np.nan)
 
 
+def _path_scores(
+    score: Score,
+    at_once: int,
+    loss: Loss,
+    design: Design,
+    coef: Array,
+    intercept: Array,
+    rows: _Rows,
+) -> Array:
+    """Score `at_once` lambdas at a time: all of their predictions may not fit in memory."""
+    n_folds, n_lams = len(rows.held_out), coef.shape[1]
+    batches = np.minimum(np.arange(-(-n_lams // at_once) * at_once), n_lams - 1)
+
+    def of_batch(lams: Array) -> Array:
+        product = design.dot(coef[:n_folds, lams])
+        return _score(score, loss, product, intercept[:n_folds, lams], rows).T
+
+    coef, intercept = jnp.asarray(coef), jnp.asarray(intercept)
+    return jax.lax.map(of_batch, batches.reshape(-1, at_once)).reshape(-1, n_folds)[:n_lams].T
+
+
 def _summary(scores: Array, totals: Array) -> tuple[Array, Array]:
     xp = namespace(scores)
     defined = ~xp.isnan(scores).all(axis=-1, keepdims=True)
@@ -136,6 +168,6 @@ def _summary(scores: Array, totals: Array) -> tuple[Array, Array]:
 
 
 # Outside `jit`, differentiating these one operation at a time would cost more than the fit.
-_compiled_product = jax.jit(Design.dot)
+_compiled_path_scores = jax.jit(_path_scores, static_argnums=(0, 1))
 _compiled_score = jax.jit(_score, static_argnums=0)
 _compiled_summary = jax.jit(_summary)

@@ -5,14 +5,15 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, is_traced, namespace
-from jaxreg.penalties import Penalty, lanes
-from jaxreg.problem import Problem, Status, free_features
-from jaxreg.solvers.batched import solve_batched
+from jaxreg.backend import Array, as_floats, is_concrete, namespace
+from jaxreg.devices import to_host
+from jaxreg.penalties import Penalty
+from jaxreg.problem import Problem, Status
 from jaxreg.solvers.callback import in_double_precision, on_host
+from jaxreg.solvers.compiled.batches import joined_paths
+from jaxreg.solvers.compiled.plan import CompiledPlan
 from jaxreg.solvers.host.engine import HostEngine
 from jaxreg.solvers.solution import Request, Settings, Solution
 
@@ -44,10 +45,14 @@ class Solver:
     def _engine(self) -> HostEngine:
         return HostEngine(self.problem)
 
+    @functools.cached_property
+    def compiled(self) -> CompiledPlan:
+        return CompiledPlan(self.problem, self.dtype)
+
     @property
     def data_on_host(self) -> bool:
         """Whether products with X belong in NumPy, even under a transformation."""
-        return self._name == "auto" and namespace(self.problem.y) is np
+        return self._name == "auto" and self._on_cpu and namespace(self.problem.y) is np
 
     def can_use_host(self, penalty: Penalty) -> bool:
         # A user's loss calls JAX, which is safe from the engine only outside a callback.
@@ -67,27 +72,32 @@ class Solver:
             polish,
         )
 
+    def batches(self, requests: list[Request]) -> list[Request]:
+        """The same paths in the same order, joined where the plan gains by solving them together."""
+        if len(requests) == 1 or self.uses_host(requests[0].penalty):
+            return requests
+        return joined_paths(requests, self.problem, self.compiled.sizes)
+
     def solve_in_groups(
         self, request: Request, digest: Callable[[np.ndarray, Solution], R]
     ) -> list[R]:
-        """For concrete input: pass each group of folds and its solution through `digest`."""
+        """For concrete input: pass each group of folds and its solution through `digest`.
+
+        The compiled plan's coefficients are left on their devices.
+        """
         if self.uses_host(request.penalty):
             settings = self.settings(request.penalty, request.polish)
             return self._engine.solve(request, settings, digest, self.progress)
         solution = self.solve(self.problem, request)
-        if namespace(self.problem.y) is np:
-            solution = as_floats(solution, np, np.float64)
+        solution = to_host(solution._replace(coef=None))._replace(coef=solution.coef)
         return [digest(np.arange(self.problem.n_folds)[request.folds], solution)]
 
     def solve(self, problem: Problem, request: Request) -> Solution:
         """Solve as a JAX computation. `problem` is this solver's, perhaps with other tracers."""
-        penalty, lams, start, folds, polish = request
+        penalty, lams, start, folds, polish, _ = request
         settings = self.settings(penalty, polish)
         if not self.uses_host(penalty):
-            problem, penalty = problem.select(folds), lanes.select(penalty, folds)
-            free = free_features(penalty, problem)
-            problem, penalty, start = as_floats((problem, penalty, start), jnp, self.dtype)
-            return solve_batched(problem, penalty, len(lams), free, settings, start)
+            return self.compiled.solve(problem, request, settings, self.progress)
 
         shape = (len(range(problem.n_folds)[folds]), len(lams))
         coef_shape = (*shape, problem.n_outputs, problem.design.n_features)
@@ -99,7 +109,7 @@ class Solver:
             jax.ShapeDtypeStruct(shape, np.int32),
         )
         # Compiled code may run on several threads at once, so it cannot share the engine's caches.
-        concrete = not any(map(is_traced, jax.tree.leaves((self.problem, penalty, lams, start))))
+        concrete = is_concrete((self.problem, penalty, lams, start))
 
         def run(
             problem: Problem, penalty: Penalty, lams: Array, start: Solution | None

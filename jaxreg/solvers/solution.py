@@ -49,6 +49,7 @@ class Request(NamedTuple):
 
     penalty: Penalty  # in lanes, over all of the problem's folds
     lams: Array  # decreasing positions along the path, for extrapolation
-    start: Solution | None = None  # one lambda's fit in each of `folds`
+    start: Solution | None = None  # one fit for each path in each of `folds`
     folds: slice = slice(None)
     polish: bool = False  # aim near rounding error, far beyond the tolerance
+    n_paths: int = 1  # equally long, one after another; more than 1 only for the compiled plan

@@ -1,0 +1,53 @@
+"""A dense matrix that stays on its devices while NumPy code works with it.
+
+Setting up a problem and choosing its lambdas are many small steps on vectors. In NumPy they
+compile nothing, and only the few products with X go to the devices.
+"""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxreg.backend import Array, is_traced, namespace, pytree
+from jaxreg.designs.dense import DenseMatrix, centre_and_spread
+from jaxreg.devices import Placement, to_host
+
+
+@pytree
+class ResidentMatrix(DenseMatrix):
+    """Answers NumPy arrays in NumPy, and JAX arrays as any dense matrix does."""
+
+    def dot(self, coef: Array) -> Array:
+        return self._apply(_dot, coef, rows=False)
+
+    def transpose_dot(self, vectors: Array) -> Array:
+        return self._apply(_transpose_dot, vectors, rows=True)
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        return self._apply(_moments, weights, rows=True)
+
+    def shifted(self, sample: Array, by_column: bool) -> tuple[Self, Array]:
+        if namespace(sample) is not np or is_traced(self.values):
+            return super().shifted(sample, by_column)
+        picks = np.arange(self.shape[0]) == sample[:, None]
+        centre, spread = centre_and_spread(self.transpose_dot(picks))
+        if (abs(centre) <= (10 if self.dtype == np.float64 else 2) * spread).all():
+            return self, np.zeros_like(centre)
+        with jax.core.eval_context():
+            return type(self)(_subtract(self.values, centre)), centre
+
+    def _apply(self, function: Callable[..., Any], vectors: Array, rows: bool) -> Any:
+        dense = DenseMatrix(self.values)
+        if namespace(vectors) is not np or is_traced(self.values):
+            return function(dense, vectors)
+        with jax.core.eval_context():  # a caller's jit would otherwise stage even this
+            placed = Placement.of(self.values).put(vectors.astype(self.dtype), rows=rows)
+            return jax.tree.map(np.array, to_host(function(dense, placed)))
+
+
+_dot = jax.jit(DenseMatrix.dot)
+_transpose_dot = jax.jit(DenseMatrix.transpose_dot)
+_moments = jax.jit(DenseMatrix.moments)
+_subtract = jax.jit(lambda values, centre: values - centre)

@@ -1,0 +1,115 @@
+"""Where X lives, and how the arrays that go with it get there and back."""
+
+import math
+from typing import Any, NamedTuple, Self, TypeVar
+
+import jax
+import numpy as np
+import psutil
+from jax.experimental import multihost_utils
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+from jaxreg.backend import Array, is_traced
+
+T = TypeVar("T")
+Axes = tuple[str, ...]
+
+
+class Placement(NamedTuple):
+    """X's devices. Without a `sharding` it is in NumPy or traced, and JAX decides."""
+
+    sharding: Any = None
+
+    @classmethod
+    def of(cls, array: Array) -> Self:
+        return cls(
+            array.sharding if isinstance(array, jax.Array) and not is_traced(array) else None
+        )
+
+    @property
+    def _meshed(self) -> bool:
+        return isinstance(self.sharding, NamedSharding)
+
+    def _axes(self, dimension: int) -> Axes:
+        entry = (*self.sharding.spec, None, None)[dimension] if self._meshed else None
+        return (entry,) if isinstance(entry, str) else tuple(entry or ())
+
+    @property
+    def spare_axes(self) -> Axes:
+        """The axes of the mesh along which X is copied rather than split."""
+        names = self.sharding.mesh.axis_names if self._meshed else ()
+        return tuple(name for name in names if name not in self._axes(0) + self._axes(1))
+
+    @property
+    def n_row_shards(self) -> int:
+        return math.prod(self.sharding.mesh.shape[name] for name in self._axes(0))
+
+    @property
+    def n_copies(self) -> int:
+        return math.prod(self.sharding.mesh.shape[name] for name in self.spare_axes)
+
+    @property
+    def device(self) -> Any:
+        """One of this process's devices that will do the work."""
+        if self.sharding is None:
+            return jax.local_devices()[0]
+        return min(self.sharding.addressable_devices, key=lambda device: device.id)
+
+    @property
+    def free_bytes(self) -> int:
+        """On one device. Processes must agree on it, so each of several counts half its total."""
+        if self.device.platform == "cpu":
+            memory = psutil.virtual_memory()
+            sharers = 1 if self.sharding is None else len(self.sharding.addressable_devices)
+            total, free = memory.total // sharers, memory.available // sharers
+        else:
+            stats = self.device.memory_stats()
+            total, free = stats["bytes_limit"], stats["bytes_limit"] - stats["bytes_in_use"]
+        return free if self.sharding is None or self.sharding.is_fully_addressable else total // 2
+
+    def with_automatic_axes(self) -> Self:
+        """The same layout, on a mesh where the compiler may choose that of everything else."""
+        if not self._meshed:
+            return self
+        mesh = self.sharding.mesh
+        automatic = mesh.update(axis_types=(AxisType.Auto,) * len(mesh.axis_names))
+        return type(self)(NamedSharding(automatic, self.sharding.spec))
+
+    def layout(self, ndim: int = 0, *, rows: bool = False, spread: bool = False) -> Any:
+        """Split the last axis like X's `rows`, `spread` the first over X's copies, copy the rest."""
+        if not self._meshed:
+            return self.sharding
+        spec: list[Axes | None] = [None] * ndim
+        if rows:
+            spec[-1] = self._axes(0) or None
+        if spread:
+            spec[0] = self.spare_axes
+        return NamedSharding(self.sharding.mesh, PartitionSpec(*spec))
+
+    def put(self, tree: T, *, rows: bool = False, spread: bool = False) -> T:
+        """Move each leaf to X's devices, with the given `layout`."""
+        layouts = jax.tree.map(lambda a: self.layout(np.ndim(a), rows=rows, spread=spread), tree)
+        return jax.device_put(tree, layouts if self.sharding is not None else None)
+
+
+def is_on_one_cpu(array: Any) -> bool:
+    """Whether NumPy can have the array without a transfer. A tracer may end up anywhere."""
+    if is_traced(array):
+        return jax.default_backend() == "cpu" and jax.typeof(array).sharding.mesh.size <= 1
+    if isinstance(array, jax.Array):
+        return len(array.devices()) == 1 and next(iter(array.devices())).platform == "cpu"
+    return True
+
+
+def to_host(tree: T) -> T:
+    """Concrete JAX arrays as NumPy arrays, whole in every process. Other leaves stay as they are."""
+
+    def fetch(leaf: Any) -> Any:
+        if not isinstance(leaf, jax.Array) or is_traced(leaf):
+            return leaf
+        if leaf.is_fully_addressable or leaf.is_fully_replicated:
+            return np.asarray(leaf)
+        with jax.core.eval_context():
+            return multihost_utils.process_allgather(leaf, tiled=True)
+
+    return jax.tree.map(fetch, tree)

@@ -1,0 +1,81 @@
+"""A problem and a penalty in lanes, as the iteration and its certificate see them."""
+
+import functools
+
+import jax.numpy as jnp
+
+from jaxreg.backend import Array, lane_max
+from jaxreg.penalties import Penalty
+from jaxreg.problem import Evaluation, Problem, certify, composite, evaluate
+from jaxreg.problem.certificate import Certificate
+from jaxreg.problem.quadratic import quadratic_evaluation
+from jaxreg.solvers.compiled.grams import Grams
+from jaxreg.solvers.proximal_gradient import Composite, Descent, Factored, State
+
+
+class Objective:
+    """With `grams`, nothing reads X. Otherwise an iteration multiplies by X and X' once each."""
+
+    def __init__(
+        self, problem: Problem, grams: Grams | None, penalty: Penalty, free: Array, accelerate: bool
+    ) -> None:
+        self._problem, self._grams, self._penalty, self._free = problem, grams, penalty, free
+        self._rough = composite.rough_part(penalty)
+        self._has_smooth = any(term.smooth for term in penalty.terms)
+        self._split = len(self._rough.pieces) > 1
+        self._factored = grams is None and not (self._has_smooth or self._split)
+        quadratic = problem.loss.quadratic
+        self.descent = Descent(
+            Composite(
+                self._gradient,
+                tuple(functools.partial(composite.proximal, piece) for piece in self._rough.pieces),
+                composite.metric(problem, penalty),
+                longest_step=1.0 if quadratic or not penalty.convex else 1e6,
+                affine=quadratic and not self._has_smooth,
+                factored=Factored(self._predictor, self._slope, self._pull_back)
+                if self._factored
+                else None,
+            ),
+            accelerate,
+        )
+
+    def _gradient(self, x: Array) -> Array:
+        if self._grams is None:
+            return composite.gradient(self._problem, self._penalty, x)
+        coef = composite.part(x)[0]
+        smooth = composite.smooth_gradient(self._penalty, coef)
+        return composite.join(smooth - self._grams.pull(coef), jnp.zeros((), x.dtype))
+
+    def _predictor(self, x: Array) -> Array:
+        return self._problem.predict(*composite.part(x))
+
+    def _slope(self, eta: Array) -> Array:
+        problem = self._problem
+        return problem.weights * problem.loss.derivative(eta, problem.y, problem.weights)
+
+    def _pull_back(self, rows: Array) -> Array:
+        in_intercept = rows.sum(axis=-1, keepdims=True) * self._problem.intercept_moves
+        return composite.join(self._problem.design.transpose_dot(rows), in_intercept)
+
+    def judge(self, state: State, tol: Array) -> tuple[Array, Certificate]:
+        """Each lane's answer so far, and how good it is."""
+        x = self.descent.answer(state)
+        coef, curvature = composite.part(x)[0], composite.diagonal(self._problem, self._penalty)
+        evaluation = self._evaluate(x, state)
+        if self._has_smooth:
+            pull = evaluation.pull - composite.smooth_gradient(self._penalty, coef)
+            evaluation = evaluation._replace(pull=pull, loss_gap=lambda scale: jnp.nan * scale)
+        own = None
+        if self._split:
+            own = lane_max(abs(composite.part(state.residual)[0]) / jnp.sqrt(curvature))
+        null = self._problem.null_objective
+        return x, certify(self._rough, coef, evaluation, curvature, null, tol, own)
+
+    def _evaluate(self, x: Array, state: State) -> Evaluation:
+        problem, coef = self._problem, composite.part(x)[0]
+        if self._grams is None or len(self._free):
+            return evaluate(
+                problem, state.image if self._factored else self._predictor(x), self._free
+            )
+        pulls = (self._grams.null_pull, self._grams.pull(coef))
+        return quadratic_evaluation(coef, *pulls, problem.null_objective)

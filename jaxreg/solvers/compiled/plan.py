@@ -1,0 +1,169 @@
+"""Turning a request into a queue of fits on X's devices, and running it."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.backend import Array, in_dtype, is_concrete, is_traced, namespace
+from jaxreg.designs import ResidentMatrix
+from jaxreg.devices import Placement
+from jaxreg.penalties import lanes
+from jaxreg.problem import Problem, Status, composite, free_features
+from jaxreg.solvers.compiled.grams import Grams, form_grams
+from jaxreg.solvers.compiled.queue import Queue, Task, narrowed, open_queue, run_round
+from jaxreg.solvers.compiled.sizes import Sizes
+from jaxreg.solvers.compiled.spread import Spread
+from jaxreg.solvers.solution import Request, Settings, Solution
+
+_LINGERING = 5  # rounds that a few slow fits may keep all slots running
+
+
+class CompiledPlan:
+    """Solves one problem for any number of penalties, keeping its Grams."""
+
+    def __init__(self, problem: Problem, dtype: np.dtype) -> None:
+        self._problem, self._dtype = problem, dtype
+        self.placement = Placement.of(problem.design.matrix.values)
+
+    @functools.cached_property
+    def sizes(self) -> Sizes:
+        return Sizes.of(self._problem, self._dtype, self.placement)
+
+    @functools.cached_property
+    def _grams(self) -> Grams | None:
+        return form_grams(self._problem, self.placement)
+
+    def placed(self, problem: Problem, spread: bool = False) -> Problem:
+        """The problem in the working dtype, with everything as long as X's rows beside them."""
+        problem = in_dtype(problem, self._dtype)
+        y, offset = self.placement.put((problem.y, problem.offset), rows=True)
+        weights = self.placement.put(problem.weights, rows=True, spread=spread)
+        return dataclasses.replace(problem, y=y, offset=offset, weights=weights)
+
+    def solve(
+        self,
+        problem: Problem,
+        request: Request,
+        settings: Settings,
+        progress: Callable[[int], object] | None = None,
+    ) -> Solution:
+        """`problem` is this plan's, perhaps with other tracers."""
+        task, spread = self._task(problem, request, settings), None
+        n_folds = task.problem.n_folds
+        if self.placement.n_copies > 1 and n_folds * task.n_paths > 1:
+            spread = Spread.evenly(n_folds, task.n_paths, self.placement.n_copies)
+            task = spread.divide(task)
+        sizes = self.sizes._replace(
+            n_folds=spread.queues_per_device if spread else n_folds,
+            uses_grams=task.grams is not None and not len(task.free),
+        )
+        widths = sizes.widths(task.n_fits, task.n_paths, task.penalty.convex)
+        task = self._placed_task(task, spread is not None)
+        layout = self.placement.layout(1, spread=True) if spread else None
+
+        queue, reported = _open(task, widths[0], layout), 0
+        for width, narrower in zip(widths, [*widths[1:], 0], strict=True):
+            if width < widths[0]:
+                queue = _narrowed(task, queue, width)
+            going, n_left = True, 0
+            while going:
+                rounds = 2**31 - 1 if is_traced(queue.rounds) else sizes.rounds_at_once(width)
+                queue, report = _run(task, queue, rounds, narrower, layout)
+                if is_traced(report):
+                    break
+                going, n_left = np.asarray(report).tolist()
+                if progress is not None:
+                    done = round(n_folds * len(request.lams) * (1 - n_left / queue.fits.gap.size))
+                    progress(done - reported)
+                    reported = done
+            if not (going or n_left):
+                break
+        return _close(task, queue, spread)
+
+    def _task(self, problem: Problem, request: Request, settings: Settings) -> Task:
+        penalty, n_fits = lanes.select(request.penalty, request.folds), len(request.lams)
+        grams = None
+        resident = isinstance(problem.design.matrix, ResidentMatrix) and is_concrete(self._problem)
+        if resident and ("_grams" in vars(self) or self.sizes.grams_pay(problem, n_fits)):
+            grams = self._grams
+        if request.folds != slice(None):
+            problem = problem.select(request.folds)
+            grams = jax.tree.map(lambda field: field[request.folds], grams)
+
+        shape = (problem.n_folds, request.n_paths, problem.n_outputs, problem.design.n_features)
+        coef, intercept = (
+            request.start[:2] if request.start else (np.zeros(()), problem.null_intercept)
+        )
+        origin = composite.join(namespace(coef).broadcast_to(coef, shape), intercept)
+        # The residual costs few iterations to lower further, and is what bounds coefficient errors.
+        aim = max(settings.tol * (1e-4 if settings.polish else 0.1), 8 * np.finfo(self._dtype).eps)
+        aim = aim if self._dtype == np.float64 else min(aim, 2e-6)
+        return Task(
+            problem,
+            grams,
+            penalty,
+            free_features(penalty, problem).astype(np.int32),
+            origin,
+            np.asarray(settings.tol),
+            np.asarray(aim),
+            np.int32(settings.max_iter),
+            n_fits,
+            accelerate=settings.solver != "ista",
+        )
+
+    def _placed_task(self, task: Task, spread: bool) -> Task:
+        task, put = in_dtype(task, self._dtype), self.placement.put
+        grams, origin = put((task.grams, task.origin), spread=spread)
+        problem = self.placed(task.problem, spread)
+        task = dataclasses.replace(task, problem=problem, grams=grams, origin=origin)
+        # Arguments left in NumPy would be sent again with every call.
+        return jax.tree.map(lambda leaf: put(leaf) if namespace(leaf) is np else leaf, task)
+
+
+def _laid_out(queue: Queue, layout: Any) -> Queue:
+    if layout is None:
+        return queue
+    return jax.tree.map(
+        lambda a: jax.lax.with_sharding_constraint(a, layout) if a.ndim else a, queue
+    )
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _open(task: Task, width: int, layout: Any) -> Queue:
+    return _laid_out(open_queue(task, width), layout)
+
+
+_narrowed = jax.jit(narrowed, static_argnums=2)
+
+
+@functools.partial(jax.jit, static_argnums=4, donate_argnums=1)
+def _run(task: Task, queue: Queue, rounds: int, narrower: int, layout: Any) -> tuple[Queue, Array]:
+    """Run until the fits are done or would suit `narrower` slots; report if more `rounds` are due."""
+
+    def is_going(queue: Queue) -> Array:
+        return queue.occupied(task).any() & (queue.lingered < _LINGERING)
+
+    def step(carry: tuple[Array, Queue]) -> tuple[Array, Queue]:
+        queue = _laid_out(run_round(task, carry[1]), layout)
+        few = queue.occupied(task).sum(axis=1).max() <= narrower
+        return carry[0] + 1, queue._replace(lingered=queue.lingered + few)
+
+    queue = jax.lax.while_loop(lambda c: (c[0] < rounds) & is_going(c[1]), step, (0, queue))[1]
+    n_left = jnp.maximum(task.n_fits - queue.head, 0).sum() + queue.occupied(task).sum()
+    return queue, jnp.stack([is_going(queue), n_left])
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _close(task: Task, queue: Queue, spread: Spread | None) -> Solution:
+    x, gap, status, n_iter, _ = spread.collect(queue.fits) if spread else queue.fits
+    problem = task.problem
+    valid = (problem.weights >= 0).all() & jnp.isfinite(
+        problem.design.variance.sum() + problem.null_objective.sum()
+    )
+    status = jnp.where(valid, status, Status.INVALID)
+    return Solution(*composite.part(x), *(report[..., 0, 0] for report in (gap, status, n_iter)))
