@@ -76,7 +76,7 @@ class Placement(NamedTuple):
         return type(self)(NamedSharding(automatic, self.sharding.spec))
 
     def layout(self, ndim: int = 0, *, rows: bool = False, spread: bool = False) -> Any:
-        """Split the last axis like X's `rows`, `spread` the first over X's copies, copy the rest."""
+        """Whole on each device, or split by `rows` on its last axis and `spread` on its first."""
         if not self._meshed:
             return self.sharding
         spec: list[Axes | None] = [None] * ndim
@@ -102,7 +102,7 @@ def is_on_one_cpu(array: Any) -> bool:
 
 
 def to_host(tree: T) -> T:
-    """Concrete JAX arrays as NumPy arrays, whole in every process. Other leaves stay as they are."""
+    """Concrete JAX arrays as NumPy arrays, whole in every process. Other leaves are kept."""
 
     def fetch(leaf: Any) -> Any:
         if not isinstance(leaf, jax.Array) or is_traced(leaf):

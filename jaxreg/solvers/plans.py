@@ -73,7 +73,7 @@ class Solver:
         )
 
     def batches(self, requests: list[Request]) -> list[Request]:
-        """The same paths in the same order, joined where the plan gains by solving them together."""
+        """The same paths in the same order, joined where solving them together is faster."""
         if len(requests) == 1 or self.uses_host(requests[0].penalty):
             return requests
         return joined_paths(requests, self.problem, self.compiled.sizes)

@@ -51,7 +51,7 @@ def form_grams(problem: Problem, placement: Placement) -> Grams | None:
 
 
 def _pieces(classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Cut each class into equal pieces of shape (rows, shards), padded with -1; name their classes."""
+    """Cut the classes into pieces of shape (rows, shards), padded with -1; give each's class."""
     members = [[np.flatnonzero(shard == c) for shard in classes] for c in range(classes.max() + 1)]
     longest = np.array([max(map(len, shards)) for shards in members])
     length = min(longest.max(), -(-classes.shape[1] // _PIECES))

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, in_dtype, is_concrete, is_traced, namespace
+from jaxreg.backend import Array, in_dtype, is_concrete, namespace
 from jaxreg.designs import ResidentMatrix
 from jaxreg.devices import Placement
 from jaxreg.penalties import lanes
@@ -66,22 +66,20 @@ class CompiledPlan:
         task = self._placed_task(task, spread is not None)
         layout = self.placement.layout(1, spread=True) if spread else None
 
-        queue, reported = _open(task, widths[0], layout), 0
+        queue = _open(task, widths[0], layout)
+        tally = _Tally(progress, n_folds * len(request.lams), queue.fits.gap.size)
         for width, narrower in zip(widths, [*widths[1:], 0], strict=True):
-            if width < widths[0]:
-                queue = _narrowed(task, queue, width)
-            going, n_left = True, 0
+            queue = _narrowed(task, queue, width) if width < widths[0] else queue
+            if not is_concrete((task, queue)):
+                queue = _run_traced(task, queue, 2**31 - 1, narrower, layout)[0]
+                continue
+            going = True
             while going:
-                rounds = 2**31 - 1 if is_traced(queue.rounds) else sizes.rounds_at_once(width)
-                queue, report = _run(task, queue, rounds, narrower, layout)
-                if is_traced(report):
-                    break
+                rounds = sizes.rounds_at_once(width)
+                queue, report = _run_in_place(task, queue, rounds, narrower, layout)
                 going, n_left = np.asarray(report).tolist()
-                if progress is not None:
-                    done = round(n_folds * len(request.lams) * (1 - n_left / queue.fits.gap.size))
-                    progress(done - reported)
-                    reported = done
-            if not (going or n_left):
+                tally.show(n_left)
+            if not n_left:
                 break
         return _close(task, queue, spread)
 
@@ -125,6 +123,19 @@ class CompiledPlan:
         return jax.tree.map(lambda leaf: put(leaf) if namespace(leaf) is np else leaf, task)
 
 
+class _Tally:
+    """Tells `progress` of finished fits, leaving out those that only pad a spread queue."""
+
+    def __init__(self, progress: Callable[[int], object] | None, n_fits: int, n_queued: int):
+        self._progress, self._n_fits, self._n_queued, self._shown = progress, n_fits, n_queued, 0
+
+    def show(self, n_left: int) -> None:
+        done = round(self._n_fits * (1 - n_left / self._n_queued))
+        if self._progress is not None:
+            self._progress(done - self._shown)
+        self._shown = done
+
+
 def _laid_out(queue: Queue, layout: Any) -> Queue:
     if layout is None:
         return queue
@@ -141,9 +152,8 @@ def _open(task: Task, width: int, layout: Any) -> Queue:
 _narrowed = jax.jit(narrowed, static_argnums=2)
 
 
-@functools.partial(jax.jit, static_argnums=4, donate_argnums=1)
 def _run(task: Task, queue: Queue, rounds: int, narrower: int, layout: Any) -> tuple[Queue, Array]:
-    """Run until the fits are done or would suit `narrower` slots; report if more `rounds` are due."""
+    """Stop early if the fits are done or would suit `narrower` slots. Report what is left."""
 
     def is_going(queue: Queue) -> Array:
         return queue.occupied(task).any() & (queue.lingered < _LINGERING)
@@ -156,6 +166,10 @@ def _run(task: Task, queue: Queue, rounds: int, narrower: int, layout: Any) -> t
     queue = jax.lax.while_loop(lambda c: (c[0] < rounds) & is_going(c[1]), step, (0, queue))[1]
     n_left = jnp.maximum(task.n_fits - queue.head, 0).sum() + queue.occupied(task).sum()
     return queue, jnp.stack([is_going(queue), n_left])
+
+
+_run_traced = jax.jit(_run, static_argnums=4)
+_run_in_place = jax.jit(_run, static_argnums=4, donate_argnums=1)
 
 
 @functools.partial(jax.jit, static_argnums=2)

@@ -97,7 +97,7 @@ def open_queue(task: Task, width: int) -> Queue:
 
 
 def run_round(task: Task, queue: Queue) -> Queue:
-    """Iterate, judge, record, and refill. The first round only judges, which keeps null fits exact."""
+    """Iterate, judge, record and refill. The first round takes no step, so null fits stay exact."""
     slots, occupied = queue.slots, queue.occupied(task)
     objective = task.objective(slots.place)
 
@@ -147,7 +147,7 @@ def _is_finished(task: Task, slots: Slots, certificate: Certificate) -> Array:
 
 
 def _fresh(task: Task, fits: Fits, place: Array, source: Array) -> Slots:
-    """Slots for the fits at `place`, each started from the latest iterate of the fit at `source`."""
+    """Slots for the fits at `place`, started from the latest iterates of those at `source`."""
     x, step = (_take(field, task.fit_at(source)) for field in (fits.x, fits.step))
     state = task.objective(place).descent.begin(x, step)
     zero = jnp.zeros_like(place)
