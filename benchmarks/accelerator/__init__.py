@@ -1,0 +1,1 @@
+"""Checks and times jaxreg on an accelerator, beside scikit-learn and plain FISTA."""
