@@ -15,11 +15,15 @@ from typing import Any, TypeAlias, TypeVar, dataclass_transform
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import find_top_trace
 
 Array: TypeAlias = Any  # a NumPy array, a JAX array or a tracer
 T = TypeVar("T")
 
 _HOST_TYPES = (np.ndarray, np.generic, float, int)
+
+with jax.core.eval_context():
+    _EAGER = type(find_top_trace(()))
 
 
 def namespace(*arrays: Array) -> Any:
@@ -32,6 +36,11 @@ def namespace(*arrays: Array) -> Any:
 
 def is_traced(value: Any) -> bool:
     return isinstance(value, jax.core.Tracer)
+
+
+def is_transformed() -> bool:
+    """Whether this runs under a `jit`, `vmap` or `grad`."""
+    return type(find_top_trace(())) is not _EAGER
 
 
 def is_concrete(tree: Any) -> bool:

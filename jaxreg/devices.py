@@ -1,6 +1,7 @@
 """Where X lives, and how the arrays that go with it get there and back."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self, TypeVar
 
 import jax
@@ -9,10 +10,13 @@ import psutil
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from jaxreg.backend import Array, is_traced
+from jaxreg.backend import Array, is_traced, is_transformed
 
 T = TypeVar("T")
 Axes = tuple[str, ...]
+
+# On an H100, trying out kernels took most of a first call, and cuBLAS won for the large products.
+_NO_AUTOTUNING = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 
 class Placement(NamedTuple):
@@ -52,7 +56,8 @@ class Placement(NamedTuple):
     def device(self) -> Any:
         """One of this process's devices that will do the work."""
         if self.sharding is None:
-            return jax.local_devices()[0]
+            with jax.core.eval_context():
+                return jax.device_put(np.zeros(0)).device
         return min(self.sharding.addressable_devices, key=lambda device: device.id)
 
     @property
@@ -90,6 +95,17 @@ class Placement(NamedTuple):
         """Move each leaf to X's devices, with the given `layout`."""
         layouts = jax.tree.map(lambda a: self.layout(np.ndim(a), rows=rows, spread=spread), tree)
         return jax.device_put(tree, layouts if self.sharding is not None else None)
+
+
+def program(
+    function: Callable[..., T], static: tuple[int, ...] = (), donated: tuple[int, ...] = ()
+) -> Callable[..., T]:
+    """`jax.jit`, with the options that only an outermost program may have."""
+    inner = jax.jit(function, static_argnums=static)
+    outermost = jax.jit(
+        function, static_argnums=static, donate_argnums=donated, compiler_options=_NO_AUTOTUNING
+    )
+    return lambda *arguments: (inner if is_transformed() else outermost)(*arguments)
 
 
 def is_on_one_cpu(array: Any) -> bool:

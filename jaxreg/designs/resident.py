@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxreg.backend import Array, is_traced, namespace, pytree
 from jaxreg.designs.dense import DenseMatrix, centre_and_spread
-from jaxreg.devices import Placement, to_host
+from jaxreg.devices import Placement, program, to_host
 
 
 @pytree
@@ -47,7 +47,7 @@ class ResidentMatrix(DenseMatrix):
             return jax.tree.map(np.array, to_host(function(dense, placed)))
 
 
-_dot = jax.jit(DenseMatrix.dot)
-_transpose_dot = jax.jit(DenseMatrix.transpose_dot)
-_moments = jax.jit(DenseMatrix.moments)
-_subtract = jax.jit(lambda values, centre: values - centre)
+_dot = program(DenseMatrix.dot)
+_transpose_dot = program(DenseMatrix.transpose_dot)
+_moments = program(DenseMatrix.moments)
+_subtract = program(lambda values, centre: values - centre)

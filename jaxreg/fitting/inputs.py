@@ -11,7 +11,7 @@ import numpy as np
 from jaxreg import losses
 from jaxreg.backend import Array, as_floats, is_concrete, is_traced, namespace
 from jaxreg.designs import DenseMatrix, Matrix, ResidentMatrix
-from jaxreg.devices import Placement, is_on_one_cpu, to_host
+from jaxreg.devices import Placement, is_on_one_cpu, program, to_host
 from jaxreg.fitting.arrays import Names, refuse_value, to_matrix, to_numbers
 from jaxreg.fitting.precision import Mode
 from jaxreg.losses.base import Loss, Response
@@ -113,7 +113,7 @@ def _largest(dtype: Any) -> float:
     return float(jnp.finfo(dtype).max) ** 0.45
 
 
-@jax.jit
+@program
 def _all_below(array: Array, limit: float) -> Array:
     return (abs(array) < limit).all()
 

@@ -7,15 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import find_top_trace
 
-from jaxreg.backend import Array, is_traced, namespace
+from jaxreg.backend import Array, is_traced, is_transformed, namespace
 from jaxreg.devices import Placement, to_host
 
 T = TypeVar("T")
-
-with jax.core.eval_context():
-    _EAGER = type(find_top_trace(()))
 
 
 class Mode(NamedTuple):
@@ -52,6 +48,6 @@ class Mode(NamedTuple):
 @contextlib.contextmanager
 def computation() -> Iterator[Mode]:
     """Turn 64-bit mode on for this thread, unless a transformation has fixed the mode already."""
-    mode = Mode(type(find_top_trace(())) is not _EAGER, bool(jax.config.read("jax_enable_x64")))
+    mode = Mode(is_transformed(), bool(jax.config.read("jax_enable_x64")))
     with contextlib.nullcontext() if mode.transformed else jax.enable_x64(True):
         yield mode

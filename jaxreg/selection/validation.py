@@ -9,7 +9,7 @@ import numpy as np
 from jaxreg.backend import Array, as_floats, in_dtype, is_concrete, namespace, ratio
 from jaxreg.derivatives.host_linear import HostLinear
 from jaxreg.designs import Design
-from jaxreg.devices import to_host
+from jaxreg.devices import program, to_host
 from jaxreg.fitting.job import Job, Options, checked
 from jaxreg.fitting.precision import Mode
 from jaxreg.losses import Loss
@@ -168,6 +168,6 @@ def _summary(scores: Array, totals: Array) -> tuple[Array, Array]:
 
 
 # Outside `jit`, differentiating these one operation at a time would cost more than the fit.
-_compiled_path_scores = jax.jit(_path_scores, static_argnums=(0, 1))
+_compiled_path_scores = program(_path_scores, static=(0, 1))
 _compiled_score = jax.jit(_score, static_argnums=0)
 _compiled_summary = jax.jit(_summary)

@@ -92,9 +92,12 @@ class Descent(NamedTuple):
             else:
                 y_image = objective.gradient(y)
         y_gradient = factored.pull_back(factored.slope(y_image)) if factored else y_image
-        step = state.step / objective.metric
+        step = state.step * (1 / objective.metric)
         x, duals, kept, error = self._backward(y - step * y_gradient, step, state.duals)
         image, move = self.image(x), x - y
+
+        def inner(a: Array, b: Array) -> Array:  # dividing each entry by `step` would be slower
+            return lane_sum(a * b * objective.metric) / state.step
 
         # Gradients, unlike values, still show the curvature when moves are near rounding error.
         if factored:
@@ -103,14 +106,14 @@ class Descent(NamedTuple):
         else:
             bend = image - y_image
             curvature, residual = lane_sum(bend * move), bend - move / step
-        allowed = lane_sum(move * move / step)
-        negligible = allowed <= (4 * xp.finfo(x.dtype).eps) ** 2 * lane_sum(x * x / step)
+        allowed = inner(move, move)
+        negligible = allowed <= (4 * xp.finfo(x.dtype).eps) ** 2 * inner(x, x)
         finite = xp.isfinite(curvature)
         accepted = finite & ((curvature <= 0.9 * allowed) | negligible)
         growth = xp.where((curvature < 0.5 * allowed) & ~negligible, 1.05, 1.0)
-        restart = lane_sum(move * (x - state.x) / step) < 0  # the momentum points uphill
+        restart = inner(move, x - state.x) < 0  # the momentum points uphill
         if self._split:  # momentum would amplify a prox's error that rivals the progress
-            restart |= lane_sum(error * error / step) > lane_sum((x - state.x) ** 2 / step)
+            restart |= inner(error, error) > inner(x - state.x, x - state.x)
             residual = abs(residual) + error / step
         longer = xp.minimum(state.step * growth, objective.longest_step).astype(x.dtype)
         momentum = xp.where(restart, 1, momentum)

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxreg.backend import Array, matmul, pytree, ratio
 from jaxreg.designs import Design
-from jaxreg.devices import Placement
+from jaxreg.devices import Placement, program
 from jaxreg.problem import Problem
 
 _PIECES = 8  # a gathered piece is at most this share of X
@@ -63,7 +63,7 @@ def _pieces(classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rows.reshape(-1, length, len(classes)), np.repeat(np.arange(len(counts)), counts)
 
 
-@jax.jit
+@program
 def _accumulate(design: Design, rows: Array, roots: Array, mixes: Array) -> Array:
     p = design.n_features
     shards = design.matrix.values.reshape(rows.shape[-1], -1, p)

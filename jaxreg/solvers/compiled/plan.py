@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxreg.backend import Array, in_dtype, is_concrete, namespace
 from jaxreg.designs import ResidentMatrix
-from jaxreg.devices import Placement
+from jaxreg.devices import Placement, program
 from jaxreg.penalties import lanes
 from jaxreg.problem import Problem, Status, composite, free_features
 from jaxreg.solvers.compiled.grams import Grams, form_grams
@@ -71,12 +71,12 @@ class CompiledPlan:
         for width, narrower in zip(widths, [*widths[1:], 0], strict=True):
             queue = _narrowed(task, queue, width) if width < widths[0] else queue
             if not is_concrete((task, queue)):
-                queue = _run_traced(task, queue, 2**31 - 1, narrower, layout)[0]
+                queue = _run(task, queue, 2**31 - 1, narrower, layout)[0]
                 continue
             going = True
             while going:
                 rounds = sizes.rounds_at_once(width)
-                queue, report = _run_in_place(task, queue, rounds, narrower, layout)
+                queue, report = _run(task, queue, rounds, narrower, layout)
                 going, n_left = np.asarray(report).tolist()
                 tally.show(n_left)
             if not n_left:
@@ -144,14 +144,15 @@ def _laid_out(queue: Queue, layout: Any) -> Queue:
     )
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
+@functools.partial(program, static=(1, 2))
 def _open(task: Task, width: int, layout: Any) -> Queue:
     return _laid_out(open_queue(task, width), layout)
 
 
-_narrowed = jax.jit(narrowed, static_argnums=2)
+_narrowed = program(narrowed, static=(2,))
 
 
+@functools.partial(program, static=(4,), donated=(1,))
 def _run(task: Task, queue: Queue, rounds: int, narrower: int, layout: Any) -> tuple[Queue, Array]:
     """Stop early if the fits are done or would suit `narrower` slots. Report what is left."""
 
@@ -168,11 +169,7 @@ def _run(task: Task, queue: Queue, rounds: int, narrower: int, layout: Any) -> t
     return queue, jnp.stack([is_going(queue), n_left])
 
 
-_run_traced = jax.jit(_run, static_argnums=4)
-_run_in_place = jax.jit(_run, static_argnums=4, donate_argnums=1)
-
-
-@functools.partial(jax.jit, static_argnums=2)
+@functools.partial(program, static=(2,))
 def _close(task: Task, queue: Queue, spread: Spread | None) -> Solution:
     x, gap, status, n_iter, _ = spread.collect(queue.fits) if spread else queue.fits
     problem = task.problem
