@@ -217,6 +217,13 @@ def test_relaxed_lasso_selects_inside_each_fold(shape):
     assert result.converged
 
 
+def test_relaxed_lasso_takes_a_small_bound_for_a_strong_penalty():
+    result = jaxreg.relaxed_lasso(
+        *correlated(60, 4), family=lambda t: jaxreg.constrained(jaxreg.lasso(1.0), t), n_lams=10
+    )
+    assert result.lam_1se < result.lam_min
+
+
 def test_error_decomposition_matches_ridge_in_closed_form():
     X, X_test = correlated(20, 8)[0], correlated(50, 8, seed=1)[0]
     coef, lams = np.linspace(-1, 2, 8), [0.0, 3.0, 0.3]

@@ -258,3 +258,22 @@ def with_value(array, position, value):
 def test_bad_input_names_its_cause(changes, error, message):
     with pytest.raises(error, match=message):
         jr.cross_validate(**{"X": H, "y": Y, "family": lasso, "cv": 2, **changes})
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.parametrize(
+    "penalty", [jr.total_variation(0.5), jr.box(1, 2), jr.fused_lasso(0.1, 0.1)]
+)
+def test_the_intercept_makes_up_for_a_constant_columns_coefficient(penalty, standardize):
+    X = np.c_[H, np.full(8, 7.7)]
+    fit = jr.fit(X, Y, penalty, standardize=standardize)
+    assert_allclose(fit.predict(X).mean(), 5)
+    assert (fit.coef[3] == 0) == (standardize and np.isfinite(penalty(np.zeros(4))))
+
+
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_fold_is_scored_by_its_own_fit_where_a_column_is_constant(standardize):
+    X, penalty = np.c_[H, [7.7] * 6 + [1, 30]], jr.total_variation(0.5)
+    fit = jr.fit(X[:6], Y[:6], penalty, standardize=standardize)
+    score = jr.cv_score(X, Y, penalty, cv=[(np.arange(6), [6, 7])], standardize=standardize)
+    assert_allclose(score, fit.mse(X[6:], Y[6:]))

@@ -140,6 +140,11 @@ def test_a_best_lambda_at_the_edge_is_pointed_out(lams, end):
     assert not jr.cross_validate(X, y, jr.lasso).at_edge
 
 
+def test_a_curve_that_has_flattened_at_its_end_is_not_at_the_edge():
+    cv = jr.cross_validate(*correlated(60, 4), jr.lasso)
+    assert cv.lam_min == cv.lams[-1] and not cv.at_edge
+
+
 @pytest.mark.parametrize("solver", ["auto", "fista"])
 def test_jit_and_vmap_equal_eager_calls(x64, solver):
     def run(X, y, solver):

@@ -132,3 +132,19 @@ def test_progress_bar_needs_a_terminal_and_an_eager_call(monkeypatch, terminal, 
 
     (transform or (lambda f: f))(scores)(Y)
     assert "9/9" in screen.getvalue() if shown else screen.getvalue() == ""
+
+
+def test_columns_named_by_numbers_are_put_in_order():
+    fit = jaxreg.fit(pd.DataFrame(H), Y, jaxreg.lasso(0.5))
+    np.testing.assert_allclose(fit.predict(pd.DataFrame(H)[[1, 2, 0]]), 5 + H @ [2.5, -1, 0])
+
+
+@pytest.mark.parametrize("dtype", [bool, float])
+def test_sparse_columns_are_numbers(dtype):
+    frame = pd.DataFrame(H > 0).astype(pd.SparseDtype(dtype, dtype(0)))
+    np.testing.assert_allclose(jaxreg.fit(frame, Y, jaxreg.lasso(0.5)).coef, [4, -1, 0])
+
+
+def test_records_are_refused_by_name():
+    with pytest.raises(TypeError, match="y must be a table of numbers"):
+        jaxreg.fit(H, np.rec.fromarrays([Y > 3, Y]), jaxreg.lasso(0.5), loss="cox")

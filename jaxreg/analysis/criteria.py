@@ -8,7 +8,8 @@ from jaxreg.analysis.degrees_of_freedom import degrees_of_freedom
 from jaxreg.analysis.eager import host_job, require_concrete
 from jaxreg.analysis.ridge_theory import least_squares_noise_variance
 from jaxreg.backend import Array, pytree
-from jaxreg.fitting.job import Job, Options, strongest_first
+from jaxreg.fitting.families import positions
+from jaxreg.fitting.job import Job, Options
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.penalties import Family, lanes
@@ -76,7 +77,7 @@ def information_criteria(
         noise_variance = _noise_variance(job, noise_variance)
         require_concrete("information_criteria", lams)
         lams = job.lams(family, lams, n_lams, min_ratio)
-        order, back = strongest_first(lams)
+        order, back = job.strongest_first(family, lams)
         penalty = job.many_lanes(family, lams[order])
         if len(penalty.pieces) > 1:
             raise ValueError(
@@ -85,7 +86,7 @@ def information_criteria(
             )
         with job.progress(len(lams)):
             # Polished, since a coefficient that is only nearly zero would count in full.
-            solution = job.solve(Request(penalty, lams[order], polish=True))
+            solution = job.solve(Request(penalty, positions(lams[order]), polish=True))
         job.warn(solution.status, solution.gap, solution.n_iter, penalty)
 
         problem, n = job.problem, np.count_nonzero(job.data.weights)

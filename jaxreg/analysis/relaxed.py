@@ -6,11 +6,13 @@ import numpy as np
 
 from jaxreg.backend import Array
 from jaxreg.fitting.arrays import to_numbers
-from jaxreg.fitting.job import LAST_FOLD, Options, strongest_first
+from jaxreg.fitting.families import positions, strongest_first
+from jaxreg.fitting.job import LAST_FOLD, Options
 from jaxreg.fitting.precision import computation
+from jaxreg.fitting.results import Fit, Path
 from jaxreg.penalties import Family, lasso
 from jaxreg.penalties.l2 import L2
-from jaxreg.selection.cross_validation import choose_best, is_at_edge
+from jaxreg.selection.choice import Trials, choose
 from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.validation import Validation
 from jaxreg.solvers.solution import Request, Solution
@@ -60,40 +62,24 @@ def relaxed_lasso(
             refit=True,
         )
         lams = np.asarray(job.lams(family, lams, n_lams, min_ratio))
-        order, back = strongest_first(lams)
+        order, back = job.strongest_first(family, lams)
         penalty = job.many_lanes(family, lams[order])
         with job.progress(len(lams)):
-            first = job.solve(Request(penalty, lams[order], polish=True))
+            first = job.solve(Request(penalty, positions(lams[order]), polish=True))
         scores, refits, reports = _refit_each(job, np.asarray(first.coef != 0), strengths)
-        mean, se = job.summarize(scores)
-        point, lowest, simplest = choose_best(-mean if job.score.greater_is_better else mean, se)
-
         selection = np.array([first.status, first.gap, first.n_iter])[:, :, None]
         status, gap, n_iter = np.fmax(reports, selection)
         job.warn(status, gap, n_iter, penalty)
-        chosen = [refit.select(lams=[point])[:-1] for refit in refits]
-        solution = Solution(*(np.hstack(field) for field in zip(*chosen, strict=True)))
-        path = job.as_path(solution._replace(status=status[-1:, point]), lams[order])
-        result = CrossValidation(
-            np.tile(lams, (len(strengths), 1)),
-            mean[..., back],
-            se[..., back],
-            scores[..., back],
-            gap.max(axis=0)[..., back],
-            n_iter.sum(axis=0).astype(int)[..., back],
-            {"ridge_lam": float(strengths[point])},
-            path.lams[lowest],
-            path.lams[simplest],
-            path[lowest],
-            path[simplest],
-            path[back],
-            ~status.any(),
-            is_at_edge(path.lams, lowest, path[lowest]),
-            (strengths.tolist(),),
-            ("ridge_lam",),
-            job.score.name,
-            job.score.greater_is_better,
-        )
+
+        def refit(point: int, lowest: Array, simplest: Array) -> tuple[Path, Fit, Fit]:
+            chosen = [each.select(lams=[point])[:-1] for each in refits]
+            solution = Solution(*(np.hstack(field) for field in zip(*chosen, strict=True)))
+            path = job.as_path(solution._replace(status=status[-1:, point]), lams[order])
+            return path[back], path[lowest], path[simplest]
+
+        axes, grids = {"ridge_lam": strengths.tolist()}, np.tile(lams[order], (len(strengths), 1))
+        trials = Trials(scores, status, gap, n_iter.astype(int))
+        result = choose(job, axes, grids, back, trials, refit)
         return mode.deliver(result, job.data.dtype)
 
 

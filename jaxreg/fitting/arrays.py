@@ -35,6 +35,8 @@ def to_numbers(value: Any, name: str) -> Array:
                 value = np.asarray(value.toarray() if scipy.sparse.issparse(value) else value)
             except ValueError as error:
                 raise ValueError(f"{name} must be rectangular: {error}") from None
+    if value.dtype.names:  # such as scikit-survival's records of event and time
+        raise TypeError(f"{name} must be a table of numbers, not records of {value.dtype.names}")
     if value.dtype.kind in "OUS":
         return _from_objects(value, name)
     if value.dtype.kind in "cMm":
@@ -64,7 +66,7 @@ def _from_frame(data: Any, name: str) -> np.ndarray:
     kinds = set(schema.values())
     if not all(map(_may_be_numeric, kinds)):
         _refuse_columns(name, [column for column in schema if not _may_be_numeric(schema[column])])
-    if not kinds & {nw.Object, nw.Decimal}:
+    if not kinds & {nw.Object, nw.Decimal, nw.Unknown}:
         array = wrapped.to_numpy()
         if array.dtype in (np.float64, np.int64) or (
             array.dtype == np.float32 and kinds == {nw.Float32}
@@ -85,7 +87,7 @@ def _from_column(values: np.ndarray, missing: np.ndarray, name: str) -> np.ndarr
 
 
 def _may_be_numeric(kind: Any) -> bool:
-    return kind.is_numeric() or kind in (nw.Boolean, nw.Object)
+    return kind.is_numeric() or kind in (nw.Boolean, nw.Object, nw.Unknown)  # as sparse columns are
 
 
 def _refuse_columns(name: str, columns: list[Any]) -> None:
@@ -102,8 +104,7 @@ def to_matrix(X: Any) -> tuple[Matrix, Names]:
         return _to_sparse(X), None
     names = None
     if type(X) is not np.ndarray and nw.dependencies.is_into_dataframe(X):
-        columns = nw.from_native(X, eager_only=True).columns
-        names = tuple(map(str, columns)) if any(isinstance(c, str) for c in columns) else None
+        names = tuple(map(str, nw.from_native(X, eager_only=True).columns))
     stays = isinstance(X, jax.Array) and X.dtype.kind != "c"
     values = X if stays else to_numbers(X, "X")
     _check_shape(values.shape)

@@ -70,7 +70,7 @@ class Problem:
 
     def in_original_units(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
         design = self.design
-        centre = (design.mean + design.shift) * design.gain
+        centre = (design.mean + design.shift) / design.scale
         intercept = intercept + self.y_shift - (coef * centre).sum(axis=-1, keepdims=True)
         if self.loss.relative_outputs:
             intercept = intercept - intercept.mean(axis=-2, keepdims=True)

@@ -1,11 +1,9 @@
 """Cross-validating a path, or one penalty."""
 
 import functools
-import itertools
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Unpack
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -16,6 +14,7 @@ from jaxreg.fitting.notices import warn
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.penalties import Family, Penalty
+from jaxreg.selection.choice import Trials, choose, grid_points
 from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.validation import Validation
 from jaxreg.solvers.solution import Request, Solution
@@ -67,8 +66,7 @@ def cross_validate(
         greater_is_better: the direction of a score function; lower is better by default.
     """
     axes = _check_grid(grid)
-    points = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
-    shape = tuple(map(len, axes.values()))
+    points = grid_points(axes)
     with computation() as mode, np.errstate(all="ignore"):
         job = Validation(
             mode,
@@ -90,47 +88,16 @@ def cross_validate(
         penalties = list(map(job.many_lanes, families, grids))
         with job.progress(len(points) * len(order)):
             curves = _curves(job, list(map(Request, penalties, map(positions, grids))))
-        scores, status, gap, n_iter = (
-            xp.stack(field, axis=1) for field in list(zip(*curves, strict=True))[:4]
-        )
-        mean, se = job.summarize(scores)
+        fields = list(zip(*curves, strict=True))[:4]
+        trials = Trials._make(xp.stack(field, axis=1) for field in fields)
 
-        point, lowest, simplest = choose_best(-mean if job.score.greater_is_better else mean, se)
-        # Under a transformation the best point is not known yet, so every point is refitted.
-        candidates = range(len(points)) if is_traced(point) else [int(point)]
-        refits = [
-            _refit(job, families[i], grids[i], curves[i].all_rows, back, lowest, simplest)
-            for i in candidates
-        ]
-        path, best, best_1se = _pick(refits, point) if is_traced(point) else refits[0]
-        job.warn(status, gap, n_iter, penalties[0])
-        lams_tried = xp.stack(grids)[point]
+        def refit(i: int, *chosen: Array) -> tuple[Path, Fit, Fit]:
+            return _refit(job, families[i], grids[i], curves[i].all_rows, back, *chosen)
 
-        def on_grid(values: Array) -> Array:
-            return values[..., back].reshape(*values.shape[:-2], *shape, -1)
-
-        result = CrossValidation(
-            on_grid(xp.stack(grids)),
-            on_grid(mean),
-            on_grid(se),
-            on_grid(scores),
-            on_grid(gap.max(axis=0)),
-            on_grid(n_iter.sum(axis=0)),
-            _pick(points, point) if is_traced(point) else points[int(point)],
-            lams_tried[lowest],
-            lams_tried[simplest],
-            best,
-            best_1se,
-            path,
-            ~status.any() & best.converged & best_1se.converged,
-            is_at_edge(lams_tried, lowest, best),
-            tuple(axes.values()),
-            tuple(axes),
-            job.score.name,
-            job.score.greater_is_better,
-        )
+        result = choose(job, axes, xp.stack(grids), back, trials, refit)
+        job.warn(trials.status, trials.gap, trials.n_iter, penalties[0])
         if not is_traced(result.at_edge) and result.at_edge:
-            _warn_of_edge(result.lam_min == path.lams.max(), default_grid=lams is None)
+            _warn_of_edge(result.lam_min == result.path.lams.max(), default_grid=lams is None)
         return job.deliver(result)
 
 
@@ -211,17 +178,6 @@ def _curve(job: Validation, request: Request) -> _Curve:
     return _Curve._make([*map(np.concatenate, fields), all_rows[-1]])
 
 
-def choose_best(loss: Array, se: Array) -> tuple[Array, Array, Array]:
-    """The best grid point, its best lambda, and its strongest lambda within a standard error."""
-    xp = namespace(loss)
-    loss = xp.where(xp.isnan(loss), xp.inf, loss)
-    # Scores that differ only by rounding are ties, and ties go to the stronger penalty.
-    tied = loss <= loss.min() + 8 * xp.finfo(loss.dtype).eps * abs(loss.min())
-    point, lowest = xp.divmod(tied.argmax(), loss.shape[1])
-    within = loss[point] <= loss[point, lowest] + xp.nan_to_num(se[point, lowest])
-    return point, lowest, within.argmax()
-
-
 def _refit(
     job: Validation, family: Family, lams: Array, solution: Solution, back: Array, *chosen: Array
 ) -> tuple[Path, Fit, Fit]:
@@ -240,17 +196,6 @@ def _refit(
         best,
         best if same else polished(chosen[1]),
     )
-
-
-def _pick(options: list[Any], index: Array) -> Any:
-    return jax.tree.map(lambda *leaves: jnp.stack(leaves)[index], *options)
-
-
-def is_at_edge(lams: Array, lowest: Array, best: Fit) -> Array:
-    """Nothing lies beyond lambda 0, or beyond a null fit."""
-    weakest = (lowest == len(lams) - 1) & (lams[-1] > 0)
-    strongest = (lowest == 0) & (lams[0] > 0)  # a family of bounds starts at its smallest
-    return (lams[0] != lams[-1]) & (weakest | strongest) & (best.coef != 0).any()
 
 
 def _warn_of_edge(largest: bool, default_grid: bool) -> None:

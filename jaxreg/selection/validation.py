@@ -1,5 +1,6 @@
 """Fitting folds and scoring them on their held-out rows."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -68,6 +69,9 @@ class Validation(Job):
         """
         count = min(len(solution.coef), self.n_folds - first)
         problem = self.solver.problem
+        if not problem.standardize:  # a column constant in training may still have a coefficient
+            design = dataclasses.replace(problem.design, gain=problem.design.scale)
+            problem = problem.with_design(design)
         if solution.columns is not None:
             problem = problem.with_design(problem.design.take(solution.columns))
         folds = slice(first, first + count)
