@@ -1,8 +1,9 @@
 """Where X lives, and how the arrays that go with it get there and back."""
 
+import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, TypeVar
+from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jaxreg.backend import Array, is_traced, is_transformed
 
+P = ParamSpec("P")
 T = TypeVar("T")
 Axes = tuple[str, ...]
 
@@ -76,9 +78,7 @@ class Placement(NamedTuple):
         """The same layout, on a mesh where the compiler may choose that of everything else."""
         if not self._meshed:
             return self
-        mesh = self.sharding.mesh
-        automatic = mesh.update(axis_types=(AxisType.Auto,) * len(mesh.axis_names))
-        return type(self)(NamedSharding(automatic, self.sharding.spec))
+        return type(self)(NamedSharding(_automatic(self.sharding.mesh), self.sharding.spec))
 
     def layout(self, ndim: int = 0, *, rows: bool = False, spread: bool = False) -> Any:
         """Whole on each device, or split by `rows` on its last axis and `spread` on its first."""
@@ -95,6 +95,37 @@ class Placement(NamedTuple):
         """Move each leaf to X's devices, with the given `layout`."""
         layouts = jax.tree.map(lambda a: self.layout(np.ndim(a), rows=rows, spread=spread), tree)
         return jax.device_put(tree, layouts if self.sharding is not None else None)
+
+
+def _automatic(mesh: Any) -> Any:
+    return mesh.update(axis_types=(AxisType.Auto,) * len(mesh.axis_names))
+
+
+def on_automatic_axes(function: Callable[P, T]) -> Callable[P, T]:
+    """Let a function of X run where sharding is explicit, and give results whole on each device.
+
+    On explicit axes, every sum over rows would have to say where its result goes.
+    """
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        meshes = [jax.typeof(a).sharding.mesh for a in (*args, *kwargs.values()) if is_traced(a)]
+        meshes.append(jax.sharding.get_abstract_mesh())
+        mesh = next((mesh for mesh in meshes if AxisType.Explicit in mesh.axis_types), None)
+        if mesh is None:
+            return function(*args, **kwargs)
+        with jax.sharding.use_abstract_mesh(_automatic(mesh)):
+            args, kwargs = _resharded((args, kwargs), _automatic(mesh))
+            result = function(*args, **kwargs)
+        return _resharded(result, mesh)
+
+    return wrapped
+
+
+def _resharded(tree: T, mesh: Any) -> T:
+    """Whole on explicit axes; on automatic ones, an empty spec leaves the layout as it is."""
+    whole = NamedSharding(mesh, PartitionSpec())
+    return jax.tree.map(lambda a: jax.sharding.reshard(a, whole) if is_traced(a) else a, tree)
 
 
 def program(

@@ -4,6 +4,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from jaxreg.devices import on_automatic_axes
 from jaxreg.fitting.families import positions
 from jaxreg.fitting.job import Job, Options, checked
 from jaxreg.fitting.precision import computation
@@ -12,6 +13,7 @@ from jaxreg.penalties import Family, Penalty
 from jaxreg.solvers.solution import Request
 
 
+@on_automatic_axes
 def fit(X: Any, y: Any, penalty: Penalty, **options: Unpack[Options]) -> Fit:
     """Minimize the weighted mean loss plus `penalty`. The intercept is never penalized.
 
@@ -38,6 +40,7 @@ def fit(X: Any, y: Any, penalty: Penalty, **options: Unpack[Options]) -> Fit:
         return job.deliver(job.as_path(solution, np.ones(1))[0])
 
 
+@on_automatic_axes
 def path(
     X: Any,
     y: Any,

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, is_traced, namespace
+from jaxreg.devices import on_automatic_axes
 from jaxreg.fitting.families import positions
 from jaxreg.fitting.job import LAST_FOLD, Options
 from jaxreg.fitting.notices import warn
@@ -34,6 +35,7 @@ class _Curve(NamedTuple):
     all_rows: Solution
 
 
+@on_automatic_axes
 def cross_validate(
     X: Any,
     y: Any,
@@ -101,6 +103,7 @@ def cross_validate(
         return job.deliver(result)
 
 
+@on_automatic_axes
 def cv_score(
     X: Any,
     y: Any,
