@@ -4,6 +4,9 @@ import jax
 import pandas as pd
 import pytest
 
+# Several devices, for the tests of sharding. This must come before JAX's first operation.
+jax.config.update("jax_num_cpu_devices", 4)
+
 DATA = Path(__file__).parents[1] / "examples" / "data"
 
 
