@@ -9,6 +9,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from jaxreg.backend import Array, as_floats, is_traced, namespace, pytree, ratio, static
+from jaxreg.devices import Placement, to_host
 from jaxreg.fitting.inputs import check_new_data
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.squared_errors import squared_errors
@@ -69,10 +70,9 @@ class _Model(Summarized):
 
     def _predict(self, X: Any, offset: Any, link: Any) -> Array:
         with computation() as mode:
-            coef = self.coef[..., None, :] if self.single_output else self.coef.mT
-            intercept = (
-                self.intercept[..., None, None] if self.single_output else self.intercept[..., None]
-            )
+            coef, intercept = to_host((self.coef, self.intercept))  # X may be on other devices
+            coef = coef[..., None, :] if self.single_output else coef.mT
+            intercept = intercept[..., None, None] if self.single_output else intercept[..., None]
             matrix, offset = check_new_data(X, offset, self.feature_names, coef.shape[-2:])
             dtype = mode.working_dtype(coef.dtype)
             arrays = (matrix, coef, intercept, 0.0 if offset is None else offset)
@@ -81,7 +81,8 @@ class _Model(Summarized):
                 arrays, *((np, float) if host else (jnp, dtype))
             )
             mean = link(matrix.dot(coef) + intercept + offset)
-            return mode.deliver(mean[..., 0, :] if self.single_output else mean.mT, dtype)
+            home = Placement.of(X if isinstance(X, jax.Array) else self.coef) if host else None
+            return mode.deliver(mean[..., 0, :] if self.single_output else mean.mT, dtype, home)
 
 
 @pytree

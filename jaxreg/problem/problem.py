@@ -82,10 +82,11 @@ class Problem:
         chosen = {name: getattr(self, name)[folds] for name in names}
         return dataclasses.replace(self, design=self.design.select(folds), **chosen)
 
-    def is_valid(self) -> bool:
-        """Whether concrete data are free of NaN, infinities and negative weights."""
-        finite = np.isfinite(self.design.mean.sum() + self.null_objective.sum())
-        return bool(finite and np.isfinite(self.design.variance).all() and self.weights.min() >= 0)
+    def is_valid(self) -> Array:
+        """Whether the data are free of NaN, infinities and negative weights."""
+        xp, design = namespace(self.y), self.design
+        finite = xp.isfinite(design.mean.sum() + self.null_objective.sum())
+        return finite & xp.isfinite(design.variance).all() & (self.weights.min() >= 0)
 
     def with_design(self, design: Design) -> Self:
         return dataclasses.replace(self, design=design)

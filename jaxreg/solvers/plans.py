@@ -47,7 +47,7 @@ class Solver:
 
     @functools.cached_property
     def compiled(self) -> CompiledPlan:
-        return CompiledPlan(self.problem, self.dtype)
+        return CompiledPlan(self.problem, self.dtype, checked=self._eager)
 
     @property
     def data_on_host(self) -> bool:

@@ -26,8 +26,9 @@ _LINGERING = 5  # rounds that a few slow fits may keep all slots running
 class CompiledPlan:
     """Solves one problem for any number of penalties, keeping its Grams."""
 
-    def __init__(self, problem: Problem, dtype: np.dtype) -> None:
-        self._problem, self._dtype = problem, dtype
+    def __init__(self, problem: Problem, dtype: np.dtype, checked: bool) -> None:
+        """`checked` promises input that was concrete, and so has been checked already."""
+        self._problem, self._dtype, self._checked = problem, dtype, checked
         self.placement = Placement.of(problem.design.matrix.values)
 
     @functools.cached_property
@@ -101,6 +102,7 @@ class CompiledPlan:
         # The residual costs few iterations to lower further, and is what bounds coefficient errors.
         aim = max(settings.tol * (1e-4 if settings.polish else 0.1), 8 * np.finfo(self._dtype).eps)
         aim = aim if self._dtype == np.float64 else min(aim, 2e-6)
+        valid = True if self._checked else problem.is_valid() & penalty.is_valid()
         return Task(
             problem,
             grams,
@@ -109,7 +111,7 @@ class CompiledPlan:
             origin,
             np.asarray(settings.tol),
             np.asarray(aim),
-            np.int32(settings.max_iter),
+            np.int32(settings.max_iter) * valid,
             n_fits,
             accelerate=settings.solver != "ista",
         )
@@ -172,9 +174,5 @@ def _run(task: Task, queue: Queue, rounds: int, narrower: int, layout: Any) -> t
 @functools.partial(program, static=(2,))
 def _close(task: Task, queue: Queue, spread: Spread | None) -> Solution:
     x, gap, status, n_iter, _ = spread.collect(queue.fits) if spread else queue.fits
-    problem = task.problem
-    valid = (problem.weights >= 0).all() & jnp.isfinite(
-        problem.design.variance.sum() + problem.null_objective.sum()
-    )
-    status = jnp.where(valid, status, Status.INVALID)
+    status = jnp.where(task.max_iter > 0, status, Status.INVALID)
     return Solution(*composite.part(x), *(report[..., 0, 0] for report in (gap, status, n_iter)))

@@ -32,7 +32,7 @@ class Task:
     origin: Array  # (folds, paths, outputs, features + 1)
     tol: Array
     aim: Array  # the residual to reach, where rounding allows
-    max_iter: Array
+    max_iter: Array  # 0 for invalid input
     n_fits: int = static()
     accelerate: bool = static()
 

@@ -14,12 +14,12 @@ _RESULT_COPIES = 3
 _ENTRY_FLOPS = 300  # the time that elementwise work takes for one entry, as arithmetic
 
 
-class _Appetite(NamedTuple):
+class Appetite(NamedTuple):
     flops: float  # an iteration with fewer is dominated by starting its kernels
     lanes: int  # a product with fewer is dominated by reading the matrix
 
 
-APPETITES = {"cpu": _Appetite(1e7, 48), "accelerator": _Appetite(2e10, 256)}
+APPETITES = {"cpu": Appetite(2e7, 48), "accelerator": Appetite(2e10, 256)}
 
 
 class Sizes(NamedTuple):
@@ -32,7 +32,7 @@ class Sizes(NamedTuple):
     n_stored: int
     itemsize: int
     free_bytes: int
-    appetite: _Appetite
+    appetite: Appetite
     uses_grams: bool = False
 
     @classmethod
@@ -89,9 +89,7 @@ class Sizes(NamedTuple):
             busy = min(busy, max(self.appetite.flops / self._slot_flops / 2, 25 * n_paths))
         width = min(int(np.ceil(busy)), n_fits, _power_of_two(spare / self._bytes(1, 0)))
         width = width if convex else n_paths
-        worth_narrowing = width >= 4 and width * self._slot_flops > max(
-            self.appetite.flops / 2, 1e8
-        )
+        worth_narrowing = width >= 4 and width * self._slot_flops > self.appetite.flops / 2
         return [width, -(-width // 6)] if worth_narrowing else [width]
 
     def rounds_at_once(self, width: int) -> int:
