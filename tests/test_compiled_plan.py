@@ -85,8 +85,8 @@ def test_slots_are_refilled_and_the_last_slow_fits_get_few(rounds, monkeypatch):
     lams = np.append(np.geomspace(2, 0.3, 59), 0.003)
     cv = jr.cross_validate(X, y, jr.lasso, lams, cv=2, solver="fista")
     assert cv.converged and cv.n_iter[-1] > 10 * np.median(cv.n_iter)
-    all_until_the_slowest = 60 * cv.n_iter.max()
-    assert 10 * sum(rounds) < min(3 * cv.n_iter.sum(), all_until_the_slowest / 5)
+    assert 10 * sum(rounds) < 60 * cv.n_iter.max() / 5  # all fits running until the slowest ends
+    assert sum(rounds) < max(rounds) * len(rounds) / 3  # all slots doing so
 
 
 def test_batches_follow_the_free_memory(rounds, monkeypatch):
@@ -126,7 +126,12 @@ PENALTIES = {
 
 @pytest.mark.parametrize(
     ("loss", "name"),
-    [("squared", "nuclear"), ("multinomial", "elastic net"), ("cox", "split sum"), ("poisson", "overlapping")],
+    [
+        ("squared", "nuclear"),
+        ("multinomial", "elastic net"),
+        ("cox", "split sum"),
+        ("poisson", "overlapping"),
+    ],
 )
 def test_every_product_is_in_full_precision_and_nothing_calls_the_host(loss, name):
     X, y = TALL

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from problems import correlated
 
 import jaxreg as jr
@@ -27,7 +27,11 @@ def on_mesh(shape, spec, *arrays, kind=AxisType.Explicit):
 
 @pytest.mark.parametrize(
     ("shape", "size", "loss"),
-    [((4, 1), (200, 12), "squared"), ((2, 2), (200, 12), "squared"), ((2, 2), (60, 80), "logistic")],
+    [
+        ((4, 1), (200, 12), "squared"),
+        ((2, 2), (200, 12), "squared"),
+        ((2, 2), (60, 80), "logistic"),
+    ],
 )
 def test_cross_validation_equals_that_on_one_cpu(shape, size, loss):
     X, y = correlated(*size)

@@ -3,8 +3,6 @@
 import dataclasses
 from typing import Any, Self
 
-import numpy as np
-
 from jaxreg.backend import Array, lane_sum, namespace, pytree, ratio, static, stop_gradient
 from jaxreg.designs import Design, Matrix, make_design, typical_rows
 from jaxreg.losses import Loss
