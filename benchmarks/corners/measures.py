@@ -1,6 +1,5 @@
 """The measurements, each made in a new process that has only imported the libraries."""
 
-import contextlib
 import multiprocessing
 import resource
 import time
@@ -35,9 +34,11 @@ def isolated(measure: Callable[..., Iterator[Findings]], case: Case, limits: Lim
     process.start()
     sender.close()
     findings = receiver.recv()
-    with contextlib.suppress(EOFError):
+    try:
         while receiver.poll(limits.cap):
             findings |= receiver.recv()
+    except EOFError:
+        process.join(limits.cap)
     process.kill()
     process.join()
     return findings

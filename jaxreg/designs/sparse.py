@@ -12,6 +12,8 @@ import scipy.sparse
 from jaxreg.backend import Array, namespace, pytree, static
 from jaxreg.designs.dense import DenseMatrix
 
+_GATHERED_ENTRIES = 2**26  # nonzeros times lanes that one product holds under JAX
+
 
 @pytree
 class SparseMatrix:
@@ -22,7 +24,7 @@ class SparseMatrix:
     column_starts: Array
     shape: tuple[int, int] = static()
 
-    gathers_per_fold = False
+    gathers_per_fold = True
 
     @classmethod
     def from_scipy(cls, matrix: Any) -> Self:
@@ -50,10 +52,15 @@ class SparseMatrix:
             (self.values[used], self.rows[used], self.column_starts), self.shape
         )
 
+    @functools.cached_property
+    def _transposed(self) -> scipy.sparse.csr_array:
+        return self._scipy.T
+
     @property
     def _columns(self) -> Array:
-        positions = jnp.arange(len(self.values))
-        return jnp.searchsorted(self.column_starts, positions, side="right") - 1
+        """Each entry's column. A running count is far cheaper than a search for each."""
+        marks = jnp.zeros(len(self.values), self.rows.dtype)
+        return marks.at[self.column_starts[1:]].add(1, mode="drop").cumsum(dtype=marks.dtype)
 
     @property
     def dtype(self) -> np.dtype:
@@ -70,19 +77,18 @@ class SparseMatrix:
         return self._product(vectors, transpose=True)
 
     def _product(self, vectors: Array, transpose: bool) -> Array:
-        flat = vectors.reshape(-1, vectors.shape[-1])
         if namespace(self.values, vectors) is np:
-            result = np.ascontiguousarray(
-                ((self._scipy.T if transpose else self._scipy) @ flat.T).T
-            )
-        else:
-            source, target = (self.rows, self._columns)[:: 1 if transpose else -1]
+            return _stacked_product(self._transposed if transpose else self._scipy, vectors, 1)
+        source, target = (self.rows, self._columns)[:: 1 if transpose else -1]
 
-            def one(vector: Array) -> Array:
-                terms = self.values * vector[source]
-                return jax.ops.segment_sum(terms, target, self.shape[transpose])
+        def one(vector: Array) -> Array:
+            terms = self.values * vector[source]
+            size = self.shape[transpose]
+            return jax.ops.segment_sum(terms, target, size, indices_are_sorted=transpose)
 
-            result = jax.lax.map(one, flat)  # a batched gather would hold nonzeros x lanes
+        flat = vectors.reshape(-1, vectors.shape[-1])
+        batch = max(min(_GATHERED_ENTRIES // max(self.n_stored, 1), len(flat)), 1)
+        result = jax.lax.map(one, flat, batch_size=batch)
         return result.reshape(*vectors.shape[:-1], self.shape[transpose])
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
@@ -116,19 +122,75 @@ class SparseMatrix:
     def block(self, rows: np.ndarray, columns: np.ndarray) -> Self:
         return self.from_scipy(self._scipy[:, columns][rows])
 
-    def columns_per_fold(self, index: np.ndarray) -> Self:
-        (only,) = index
-        return self.take_columns(only)
+    def columns_per_fold(self, index: np.ndarray) -> Any:
+        """Gather the columns ``index[f]`` for each fold f."""
+        (n_folds, m), n = index.shape, self.shape[0]
+        chosen = self._scipy[:, index.ravel()]
+        rows = chosen.indices + n * np.repeat(np.arange(n_folds), np.diff(chosen.indptr[::m]))
+        parts = (chosen.data, rows, chosen.indptr)
+        diagonal = self.from_scipy(scipy.sparse.csc_array(parts, (n_folds * n, n_folds * m)))
+        return _SparsePerFold(diagonal, (n, m))
 
     def gram(self, weights: np.ndarray) -> np.ndarray:
-        gram = self.cross([self], weights.ravel())
-        return gram.reshape(*weights.shape[:-1], *gram.shape)
+        grams = [self.cross([self], row) for row in weights.reshape(-1, self.shape[0])]
+        return np.stack(grams) if weights.ndim > 1 else grams[0]
+
+    def _weighted(self, weights: np.ndarray) -> scipy.sparse.csc_array:
+        values = self.values * weights[self.rows]
+        return type(self)(values, self.rows, self.column_starts, self.shape)._scipy
 
     def cross(self, others: Sequence[Any], weights: np.ndarray) -> np.ndarray:
-        weighted = type(self)(
-            self.values * weights[self.rows], self.rows, self.column_starts, self.shape
-        )
-        return np.hstack([(other._scipy.T @ weighted._scipy).toarray().T for other in others])
+        weighted = self._weighted(weights).tocsr()
+        return np.hstack([(other._transposed @ weighted).toarray().T for other in others])
 
     def to_dense(self) -> Array:
         return self._scipy.toarray(order="F")
+
+
+@pytree
+class _SparsePerFold:
+    """Each fold's own columns, as the blocks of one block-diagonal matrix on the host."""
+
+    blocks: SparseMatrix
+    shape: tuple[int, int] = static()  # of one block
+
+    @property
+    def _n_folds(self) -> int:
+        return self.blocks.shape[0] // self.shape[0]
+
+    @property
+    def n_stored(self) -> int:
+        return self.blocks.n_stored
+
+    def dot(self, coef: np.ndarray) -> np.ndarray:
+        return _stacked_product(self.blocks._scipy, coef, self._n_folds)
+
+    def transpose_dot(self, vectors: np.ndarray) -> np.ndarray:
+        return _stacked_product(self.blocks._transposed, vectors, self._n_folds)
+
+    def moments(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        squares = self.blocks._transposed.power(2)
+        return self.transpose_dot(weights), _stacked_product(squares, weights, self._n_folds)
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        gram = self.blocks._transposed @ self.blocks._weighted(weights.ravel())
+        return self._dense_blocks(gram, self.shape[1])
+
+    def to_dense(self) -> np.ndarray:
+        return self._dense_blocks(self.blocks._transposed, self.shape[0]).mT
+
+    def _dense_blocks(self, matrix: scipy.sparse.csr_array, width: int) -> np.ndarray:
+        parts = (matrix.data, matrix.indices % width, matrix.indptr)
+        dense = scipy.sparse.csr_array(parts, (matrix.shape[0], width)).toarray()
+        return dense.reshape(self._n_folds, -1, width)
+
+
+def _stacked_product(matrix: Any, vectors: np.ndarray, n_blocks: int) -> np.ndarray:
+    """Multiply equally many of `vectors`, in order, by each diagonal block of `matrix`."""
+    lanes = vectors.reshape(n_blocks, -1, vectors.shape[-1]).mT
+    width = lanes.shape[-1]
+    # SciPy's inner loop runs over the vectors, four at a time if it can.
+    padded = np.zeros((*lanes.shape[:2], width if width < 3 else -(-width // 4) * 4), lanes.dtype)
+    padded[..., :width] = lanes
+    result = (matrix @ padded.reshape(matrix.shape[1], -1)).reshape(n_blocks, -1, padded.shape[-1])
+    return np.ascontiguousarray(result[..., :width].mT).reshape(*vectors.shape[:-1], -1)

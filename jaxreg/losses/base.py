@@ -1,5 +1,6 @@
 """What every loss offers. A loss sees the linear predictor, never the design."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 from jaxreg.backend import Array, lane_sum, namespace
@@ -74,8 +75,13 @@ class Loss:
         """How much of the loss at the null fit `eta` could be explained: the unit of tolerances."""
         return self.value(eta, y, w)
 
+    def hessian_map(self, eta: Array, y: Array, w: Array) -> Callable[[Array], Array]:
+        """The second derivative's product, as a function of the direction."""
+        curvature = self.curvature(eta, y, w)
+        return lambda direction: curvature * direction
+
     def hessian_product(self, eta: Array, y: Array, w: Array, direction: Array) -> Array:
-        return self.curvature(eta, y, w) * direction
+        return self.hessian_map(eta, y, w)(direction)
 
     def hessian_correction(
         self, eta: Array, y: Array, w: Array, columns: Array, outputs: Array

@@ -1,9 +1,13 @@
 """Elementary functions that stay finite. NumPy's forms avoid its slow ``logaddexp``."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, namespace
+
+_RUN = 16
+_TRIANGLE = np.triu(np.ones((_RUN, _RUN)))
 
 
 def safe_exp(x: Array) -> Array:
@@ -27,3 +31,16 @@ def xlogx(x: Array) -> Array:
     xp = namespace(x)
     limits = xp.finfo(x.dtype)
     return xp.where(x < -8 * limits.eps, xp.inf, x * xp.log(xp.maximum(x, limits.tiny)))
+
+
+def running_sum(x: Array) -> Array:
+    """Sums of the first 0, 1, ..., n entries along the last axis."""
+    if namespace(x) is not np:
+        return jnp.cumulative_sum(x, axis=-1, include_initial=True)
+    # NumPy adds one number at a time. Short runs as a matrix product are several times faster.
+    n = x.shape[-1]
+    padded = np.zeros((*x.shape[:-1], (n // _RUN + 1) * _RUN))
+    padded[..., 1 : n + 1] = x
+    runs = padded.reshape(*x.shape[:-1], -1, _RUN)
+    runs[..., 1:, 0] += (runs @ _TRIANGLE[0])[..., :-1].cumsum(axis=-1)
+    return (padded.reshape(-1, _RUN) @ _TRIANGLE).reshape(padded.shape)[..., : n + 1]

@@ -1,5 +1,7 @@
 """The multinomial loss, ``logsumexp(eta) - eta[y]``, with one predictor for each class."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from jaxreg.backend import Array, is_traced, lane_sum, matmul, namespace, pytree, stop_gradient
@@ -55,9 +57,9 @@ class Multinomial(Loss):
     def curvature(self, eta: Array, y: Array, w: Array) -> Array:
         return self.mean(eta)
 
-    def hessian_product(self, eta: Array, y: Array, w: Array, direction: Array) -> Array:
+    def hessian_map(self, eta: Array, y: Array, w: Array) -> Callable[[Array], Array]:
         chance = self.mean(eta)
-        return chance * (direction - (chance * direction).sum(axis=-2, keepdims=True))
+        return lambda v: chance * (v - (chance * v).sum(axis=-2, keepdims=True))
 
     def hessian_correction(
         self, eta: Array, y: Array, w: Array, columns: Array, outputs: Array

@@ -5,6 +5,7 @@ With weights w, an event at time t adds ``-w (eta - log D)``. For Breslow's hand
 the d tied events for the l-th of them, and gives each the tied events' mean weight.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,42 +17,49 @@ from jaxreg.backend import (
     matmul,
     namespace,
     pytree,
-    ratio,
     static,
     stop_gradient,
 )
 from jaxreg.losses.base import Loss, Response
+from jaxreg.losses.functions import running_sum
 
 
 class _Events(NamedTuple):
-    """The rows from latest to earliest. Ties are the runs of positions from `first` to `last`."""
+    """The rows from latest to earliest, and at one time the censored rows before the events.
+
+    A run of rows with the same time and status takes the positions from `first` up to `after`.
+    """
 
     order: Array
     back: Array
     first: Array
-    last: Array
+    after: Array
     weights: Array
     is_event: Array
     mass: Array  # the weight of each event's term
-    share: Array  # of the tied events' risk, to take out of each event's denominator
+    share: Array | None  # of the tied events' risk, to take out of each event's denominator
 
     def over_ties(self, values: Array) -> Array:
-        totals = values.cumsum(axis=-1)
-        return totals[..., self.last] - (totals - values)[..., self.first]
+        totals = running_sum(values)
+        return totals.take(self.after, axis=-1) - totals.take(self.first, axis=-1)
 
-    def denominators(self, risks: Array, efron: bool) -> Array:
-        at_risk = risks.cumsum(axis=-1)[..., self.last]
-        return at_risk - self.share * self.over_ties(risks * self.is_event) if efron else at_risk
+    def denominators(self, risks: Array) -> Array:
+        totals = running_sum(risks)
+        at_risk = totals.take(self.after, axis=-1)
+        if self.share is None:
+            return at_risk
+        return (1 - self.share) * at_risk + self.share * totals.take(self.first, axis=-1)
 
-    def hazard(self, jumps: Array, efron: bool) -> Array:
+    def hazard(self, jumps: Array) -> Array:
         """For each row, the sum of `jumps` over the events whose denominators it is part of."""
-        total = jumps[..., ::-1].cumsum(axis=-1)[..., ::-1][..., self.first]
-        if efron:
-            removed = jumps * self.share
-            earlier = removed[..., ::-1].cumsum(axis=-1)[..., ::-1]
-            tied = earlier[..., self.first] - (earlier - removed)[..., self.last]
-            total = total - self.is_event * tied
-        return total * (self.weights > 0)
+
+        def from_position(start: Array, values: Array) -> Array:
+            return running_sum(values[..., ::-1]).take(len(start) - start, axis=-1)
+
+        if self.share is None:
+            return from_position(self.first, jumps)
+        own = from_position(self.first, jumps * (1 - self.share))
+        return own + from_position(self.after, jumps * self.share)
 
 
 @pytree
@@ -79,16 +87,13 @@ class Cox(Loss):
                 f"y's event column must be 1 or 0 (censored), but row {row} has {event[row]:g}"
             )
         # Sort once, and carry the positions along as further rows of y.
-        order = xp.argsort(-time, stable=True)
-        first, after = (
-            xp.searchsorted(-time[order], -time[order], side=side) for side in ("left", "right")
-        )
+        order = xp.lexsort((event == 1, -time))
+        keys = xp.stack([time, event == 1])[:, order]
+        run = xp.append(True, (keys[:, 1:] != keys[:, :-1]).any(axis=0)).cumsum()
+        first, after = (xp.searchsorted(run, run, side=side) for side in ("left", "right"))
         event = xp.where(invalid, xp.nan, event == 1) if is_traced(invalid) else event == 1
-        return Response(
-            namespace(event).stack([time, event, order, xp.argsort(order), first, after - 1]),
-            1,
-            True,
-        )
+        fields = [time, event, order, xp.argsort(order), first, after]
+        return Response(namespace(event).stack(fields), 1, True)
 
     def decode(self, y: Array) -> Array:
         return y[:2]
@@ -100,66 +105,70 @@ class Cox(Loss):
         return None if (w * y[1]).any() else "they hold no event"
 
     def _events(self, y: Array, w: Array) -> _Events:
-        order, back, first, last = y[2:].astype(np.int32)
-        w = w[..., order]
+        order, back, first, after = y[2:].astype(np.int32)
+        w = namespace(w, y).take(w, order, axis=-1)
         is_event = y[1][order] * (w > 0)
-        events = _Events(order, back, first, last, w, is_event, w * is_event, 0.0)
-        if not self.efron:
+        events = _Events(order, back, first, after, w, is_event, w * is_event, None)
+        untied = namespace(y) is np and not (y[1][order] * (after - first) > 1).any()
+        if untied or not self.efron:
             return events
-        count, before = events.over_ties(is_event), is_event.cumsum(axis=-1) - is_event
+        before = running_sum(is_event)
+        in_earlier_runs = before.take(first, axis=-1)
+        each = is_event / namespace(w).maximum(before.take(after, axis=-1) - in_earlier_runs, 1)
         return events._replace(
-            mass=is_event * ratio(events.over_ties(w * is_event), count),
-            share=is_event * ratio(before - before[..., first], count),
+            mass=each * events.over_ties(events.mass),
+            share=each * (before[..., :-1] - in_earlier_runs),
         )
 
     def _risks(self, eta: Array, events: _Events) -> tuple[Array, Array, Array]:
-        """Sorted predictors with their largest at 0, their exponentials, and the denominators."""
+        """Sorted and shifted predictors, their exponentials (0 if unweighted), and denominators."""
         xp = namespace(eta, events.weights)
         counted = events.weights > 0
-        eta = eta[..., events.order]
-        top = xp.where(counted, stop_gradient(eta), -xp.inf).max(axis=-1, keepdims=True)
-        # Raising the lot by half the exponent's range keeps the smallest risks from vanishing.
-        eta = xp.where(counted, eta - top + 0.3 * float(np.log(xp.finfo(eta.dtype).max)), 0)
-        risks = xp.exp(eta)
-        denominators = events.denominators(events.weights * risks, self.efron)
-        return eta, risks, xp.where(events.is_event > 0, denominators, 1)
+        eta = xp.where(counted, xp.take(eta, events.order, axis=-1), -xp.inf)
+        # Raising the lot by part of the exponent's range keeps the smallest risks from vanishing.
+        headroom = 0.3 * float(np.log(xp.finfo(eta.dtype).max))
+        eta = xp.where(counted, eta + (headroom - stop_gradient(eta).max(-1, keepdims=True)), 0)
+        risks = xp.exp(eta) * counted
+        return eta, risks, events.denominators(events.weights * risks) + (1 - events.is_event)
 
     def value(self, eta: Array, y: Array, w: Array) -> Array:
         xp, events = namespace(eta, w), self._events(y, w)
         eta, _, denominators = self._risks(eta, events)
         event_weights = events.weights * events.is_event
         # The infimum: each run of tied events alone in its risk set, with equal predictors.
-        best = xp.where(
-            events.is_event > 0, events.over_ties(event_weights) * (1 - events.share), 1
-        )
+        best = events.over_ties(event_weights) * (1 if events.share is None else 1 - events.share)
+        best = xp.where(events.is_event > 0, best, 1)
         return lane_sum(events.mass * (xp.log(denominators) - xp.log(best)) - event_weights * eta)
 
     def curvature(self, eta: Array, y: Array, w: Array) -> Array:
         """Each row's expected number of events."""
         events = self._events(y, w)
         _, risks, denominators = self._risks(eta, events)
-        return (risks * events.hazard(events.mass / denominators, self.efron))[..., events.back]
+        return (risks * events.hazard(events.mass / denominators)).take(events.back, axis=-1)
 
     def derivative(self, eta: Array, y: Array, w: Array) -> Array:
         return self.curvature(eta, y, w) - y[1]
 
-    def hessian_product(self, eta: Array, y: Array, w: Array, direction: Array) -> Array:
+    def hessian_map(self, eta: Array, y: Array, w: Array) -> Callable[[Array], Array]:
         events = self._events(y, w)
         _, risks, denominators = self._risks(eta, events)
-        direction, jumps = direction[..., events.order], events.mass / denominators
-        means = events.denominators(events.weights * risks * direction, self.efron) / denominators
-        own, shared = (events.hazard(j, self.efron) for j in (jumps, jumps * means))
-        return (risks * (own * direction - shared))[..., events.back]
+        jumps, weighted = events.mass / denominators, events.weights * risks
+        own = events.hazard(jumps)
+
+        def product(direction: Array) -> Array:
+            direction = direction[..., events.order]
+            shared = events.hazard(jumps * events.denominators(weighted * direction) / denominators)
+            return (risks * (own * direction - shared)).take(events.back, axis=-1)
+
+        return product
 
     def hessian_correction(
         self, eta: Array, y: Array, w: Array, columns: Array, outputs: Array
     ) -> Array:
-        events = self._events(y, w)
+        xp, events = namespace(eta, w, columns), self._events(y, w)
         _, risks, denominators = self._risks(eta, events)
-        sums = events.denominators(
-            columns[..., events.order] * (events.weights * risks), self.efron
-        )
-        means = sums * (namespace(eta).sqrt(events.mass) / denominators)
+        sums = events.denominators(xp.take(columns, events.order, -1) * (events.weights * risks))
+        means = sums * (xp.sqrt(events.mass) / denominators)
         return matmul(means, means.mT)
 
     def fenchel_gap(self, eta: Array, y: Array, w: Array, dual: Array, scale: Array) -> Array:

@@ -138,7 +138,7 @@ def tune(
             estimate[1],
             objective.criterion.name,
         )
-        return mode.deliver(tuned, objective.criterion.job.data.dtype)
+        return objective.criterion.job.deliver(tuned)
 
 
 def _search(

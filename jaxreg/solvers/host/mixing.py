@@ -3,20 +3,12 @@
 The mix is only where the next quadratic model is centred, so every iterate still comes from a prox.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from jaxreg.solvers.host.linalg import shortest_mix
+from jaxreg.solvers.host.rows import Gradient
 
 _MEMORY = 5
-
-
-class Gradient(NamedTuple):
-    coef: np.ndarray
-    intercept: np.ndarray
-    pull: np.ndarray  # the negative gradient in the coefficients
-    slope: np.ndarray  # the gradient in the intercept
 
 
 class History:

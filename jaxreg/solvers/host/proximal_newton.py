@@ -8,37 +8,61 @@ import dataclasses
 
 import numpy as np
 
-from jaxreg.backend import lane_max, lane_sum
-from jaxreg.designs import Matrix
 from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Problem
+from jaxreg.solvers.host.allocator import reuse_freed_memory
 from jaxreg.solvers.host.effort import Effort
-from jaxreg.solvers.host.mixing import Gradient, History
+from jaxreg.solvers.host.hessians import MatrixFree
+from jaxreg.solvers.host.line_search import Position
+from jaxreg.solvers.host.mixing import History
 from jaxreg.solvers.host.models import Improvement, Model
-from jaxreg.solvers.host.quadratic_model import QuadraticModel
+from jaxreg.solvers.host.orthants import ProductBudget
+from jaxreg.solvers.host.product_model import newton_step
+from jaxreg.solvers.host.quadratic_model import QuadraticModel, stored_form, wanted_entries
+from jaxreg.solvers.host.subproblem import Outcome
 from jaxreg.solvers.host.working_set import WorkingSet
 
 _MAX_STEPS = 60
-_MAX_HALVINGS = 30
 _FORCING = 0.03  # the share of the current error that a model's solution may keep
 
 
 class GeneralLoss(Model):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        reuse_freed_memory()
+        self._budget = ProductBudget()
+
     def begin_round(self, index: np.ndarray) -> int:
-        if self.problem.n_outputs > 1:
-            return 1
-        by_rows = max(2**18 // (index.shape[1] * self.problem.design.n_rows), 1)
-        return min(super().begin_round(index), by_rows)
+        problem, m = self.problem, index.shape[1]
+        if problem.n_outputs * m > 100 and problem.n_outputs > 1:
+            return 1  # folds would have to model each other's entries
+        n, p = problem.design.matrix.shape
+        gathered = 0 if m == p else m * problem.design.matrix.n_stored / p
+        by_rows = int(2**21 // max(40 * n * problem.n_outputs, gathered, 1))
+        return max(min(super().begin_round(index), by_rows), 1)
 
     def improve(
         self, folds: np.ndarray, penalty: Penalty, start: WorkingSet, effort: Effort
     ) -> Improvement:
         problem, matrix = self.problem.select(folds), self.problem.design.matrix
-        problem = dataclasses.replace(problem, design=problem.design.take_per_fold(start.features))
+        design, index = problem.design, start.features
+        if len(folds) == 1 and index.shape[1] < design.n_features:
+            design = design.take(index[0])
+        problem = dataclasses.replace(problem, design=design.take_per_fold(index))
+        entries = wanted_entries(penalty, start.coef, start.pull, effort)
+        size = start.coef[0, 0].size if entries is None else len(entries)
+        form = stored_form(problem, size, matrix)
+        if form is MatrixFree:
+            return _OwnHessians(problem, penalty, start, effort).run()
+        if products := self._budget.allowance(problem.design.matrix, penalty, start.coef, size):
+            limited = effort._replace(max_iter=min(effort.max_iter, products))
+            result = _OwnHessians(problem, penalty, start, limited).run()
+            self._budget.record(result.n_iter, result.error)
+            return result
         # Where Huber's quadratic zone holds few rows, each lambda has a Hessian of its own.
         sharp = problem.loss.residual_only and problem.null_curvature.min() < 0.3
         if not (sharp or effort.stalls) or start.coef.shape[1] == 1:
-            return _Descent(problem, penalty, start, effort, matrix).run()
+            return _SharedHessian(problem, penalty, start, effort, form).run()
         results = []
         for lane in range(start.coef.shape[1]):
             one = slice(lane, lane + 1)
@@ -47,7 +71,7 @@ class GeneralLoss(Model):
             )
             share = effort._replace(aim=effort.aim[:, one])
             results.append(
-                _Descent(problem, lanes.select(penalty, lams=one), own, share, matrix).run()
+                _SharedHessian(problem, lanes.select(penalty, lams=one), own, share, form).run()
             )
         joined = [
             np.concatenate(field, axis=1) for field in zip(*(r[:4] for r in results), strict=True)
@@ -56,116 +80,123 @@ class GeneralLoss(Model):
 
 
 class _Descent:
-    """Proximal Newton steps on one working set. `matrix` is all of X, for its memory limits."""
+    """Proximal Newton steps on one working set."""
+
+    forcing = _FORCING
 
     def __init__(
-        self, problem: Problem, penalty: Penalty, start: WorkingSet, effort: Effort, matrix: Matrix
+        self, problem: Problem, penalty: Penalty, start: WorkingSet, effort: Effort
     ) -> None:
-        self._problem, self._penalty, self._effort = problem, penalty, effort
-        self._start, self._matrix = start, matrix
-        coef = start.coef
-        for piece in penalty.pieces:  # an extrapolated start may be out of bounds
-            coef = piece.proximal_map(0.0)(coef)
-        eta = problem.predict(coef, start.intercept)
-        self._move_to(coef, start.intercept, eta, self._derivative(eta))
-        self._expected = 0.9 * self._slopes
+        self._problem, self._penalty, self._start, self._effort = problem, penalty, start, effort
+        self._position = Position(problem, penalty, start, effort)
+        self._errors = [np.inf, np.inf]
 
     def run(self) -> Improvement:
-        problem, effort, loss = self._problem, self._effort, self._problem.loss
-        folds, n_lams = self._start.coef.shape[:2]
-        model = self._model_at(np.full(folds, n_lams // 2), self._start.drift)
-        history, errors, aim = History(), [np.inf, np.inf], np.maximum(effort.aim, 1e-4)
-        n_iter, n_models, n_stalls = 0, 1, 0
+        effort, position = self._effort, self._position
+        size, aim = np.sqrt(effort.curvature), self._first_aim()
+        n_iter, n_stalls = 0, 0
         for _ in range(_MAX_STEPS):
-            base = history.mixed() or self._here
-            budget = effort._replace(aim=aim, max_iter=effort.max_iter - n_iter)
-            outcome, shift = model.minimize(base.coef, base.pull, base.slope, budget)
-            whole = self._search(outcome.coef, shift + (base.intercept - self._here.intercept))
+            outcome, shift = self._step(effort._replace(aim=aim, max_iter=effort.max_iter - n_iter))
+            whole = position.advance(outcome.coef, shift)
             n_iter += max(outcome.n_iter, 1)
             n_stalls += int((outcome.error > 1).any())
 
-            imbalance, disagreement = model.imbalance(outcome, self._here.pull)
-            size, slope = (
-                np.sqrt(effort.curvature),
-                self._here.slope / np.sqrt(problem.null_curvature),
-            )
-            residual = abs(imbalance) + disagreement + abs(slope) * size
+            imbalance = self._imbalance(outcome)
+            slope = position.here.slope / np.sqrt(self._problem.null_curvature)
+            residual = abs(imbalance) + outcome.disagreement + abs(slope) * size
             # After a shortened step, zeros are not exact and the subgradient is another point's.
-            error = np.maximum(effort.error(self._here.coef, residual), 2 * ~whole)
-            errors.append(error.max())
-            if not errors[-1] > 1 or n_iter >= effort.max_iter or n_stalls > 2:
+            error = np.maximum(effort.error(position.here.coef, residual), 2 * ~whole)
+            self._errors.append(error.max())
+            if not error.max() > 1 or n_iter >= effort.max_iter or n_stalls > 2:
                 break
-            history.add(self._here, np.concatenate([imbalance / size, slope], axis=-1), whole)
-            loosest = np.where(whole, 1e-3, aim / 30)  # a rough solution may not descend
-            aim = np.minimum(effort.aim * np.maximum(_FORCING * error, 0.5), loosest)
+            loosest = np.where(whole, self.loosest, aim / 30)  # a rough solution may not descend
+            aim = np.minimum(effort.aim * np.maximum(self.forcing * error, 0.5), loosest)
+            if not self._review(
+                outcome, np.concatenate([imbalance / size, slope], -1), error, whole
+            ):
+                break
+            slow = self._errors[-1] > 0.5 * self._errors[-2]
+            if (error * effort.aim).max() < 1e-5 and (slow or effort.aim.min() < 1e-7):
+                position.sharpen()
+        return Improvement(*position.here[:2], error, residual, outcome.drift, n_iter)
 
-            stale = errors[-1] > model.patience**2 * errors[-3]
-            if n_lams == 1:  # a new Hessian then gives a true Newton step
-                stale |= loss.residual_only or errors[-1] > 0.3 * errors[-2] or not whole.all()
-            if stale and n_lams > 1 and n_models > 3:
-                break  # these lambdas are too far apart to share a Hessian
-            if stale:
-                model = self._model_at(error[..., 0, 0].argmax(axis=1), outcome.drift)
-                history, errors, n_models = History(), [np.inf, np.inf], n_models + 1
-        return Improvement(*self._here[:2], error, residual, outcome.drift, n_iter)
+    loosest = 1e-3
 
-    def _model_at(self, reference: np.ndarray, drift: np.ndarray) -> QuadraticModel:
-        """The quadratic model with the Hessian of lambda ``reference[f]`` in each fold f."""
-        problem, lane = self._problem, (np.arange(len(reference)), reference, None)
-        eta = self._eta[lane]
-        self._curvature = problem.loss.model_curvature(
-            eta, problem.y, problem.weights, self._expected[lane]
+    def _first_aim(self) -> np.ndarray:
+        return np.maximum(self._effort.aim, 1e-4)
+
+    def _step(self, effort: Effort) -> tuple[Outcome, np.ndarray]:
+        """The next model's minimizer, and the intercept's change."""
+        raise NotImplementedError
+
+    def _imbalance(self, outcome: Outcome) -> np.ndarray:
+        return self._position.here.pull - outcome.subgradient
+
+    def _review(
+        self, outcome: Outcome, residual: np.ndarray, error: np.ndarray, whole: np.ndarray
+    ) -> bool:
+        """Learn from an unfinished step, and say whether another is worth taking."""
+        return True
+
+
+class _OwnHessians(_Descent):
+    """Each step uses each lane's true Hessian, by its products."""
+
+    loosest = 1e-2
+
+    def _first_aim(self) -> np.ndarray:
+        return np.maximum(self._effort.aim, 3e-3)
+
+    def _step(self, effort: Effort) -> tuple[Outcome, np.ndarray]:
+        position = self._position
+        return newton_step(
+            position.rows, self._penalty, position.here, position.curvature(...), effort
         )
-        start = self._start._replace(coef=self._here.coef, pull=self._here.pull, drift=drift)
-        return QuadraticModel(
-            problem, self._penalty, start, self._effort, eta, self._curvature, self._matrix
-        )
 
-    def _derivative(self, eta: np.ndarray) -> np.ndarray:
-        return self._problem.loss.derivative(eta, self._problem.y, self._problem.weights)
 
-    def _value(self, eta: np.ndarray) -> np.ndarray:
-        return self._problem.loss.value(eta, self._problem.y, self._problem.weights)
-
-    def _move_to(
-        self, coef: np.ndarray, intercept: np.ndarray, eta: np.ndarray, slopes: np.ndarray
+class _SharedHessian(_Descent):
+    def __init__(
+        self, problem: Problem, penalty: Penalty, start: WorkingSet, effort: Effort, form: type
     ) -> None:
-        problem, rows = self._problem, self._problem.weights * slopes
-        slope = rows.sum(axis=-1, keepdims=True) * problem.fit_intercept
-        self._here = Gradient(coef, intercept, -problem.design.transpose_dot(rows), slope)
-        self._eta, self._slopes = eta, slopes
+        super().__init__(problem, penalty, start, effort)
+        self._form, self._n_models = form, 0
+        folds, n_lams = start.coef.shape[:2]
+        self._remodel(np.full(folds, n_lams // 2), start.drift)
 
-    def _search(self, target: np.ndarray, shift: np.ndarray) -> np.ndarray:
-        """Move toward `target`, halving steps that gain too little; say which lanes reached it."""
-        loss, w, coef = self._problem.loss, self._problem.weights, self._here.coef
-        change = self._problem.design.dot(target - coef) + shift
-        if loss.residual_only:
-            predicted = self._slopes + self._curvature * change
-            self._expected = loss.next_expectation(self._expected, predicted)
-        reach, weighted = lane_max(abs(change) * (w > 0)), w * change
-        cost, initial_rate = self._penalty.value(coef), lane_sum(self._slopes * weighted)
-        promised = initial_rate + self._penalty.value(target) - cost
-        promised = np.minimum(np.nan_to_num(promised, nan=0, neginf=0), 0)
-        rounding = 1e-14 * (cost + self._effort.null)
-        length, trial, eta, before = np.ones_like(reach), target, self._eta + change, None
-        for halvings in range(_MAX_HALVINGS + 1):
-            # Over a short step on a log scale, the mean of the two slopes gives the loss's change
-            # without evaluating it, and without the rounding that can hide a small gain.
-            slopes = self._derivative(eta)
-            rise = length * (initial_rate + lane_sum(slopes * weighted)) / 2
-            short = (length * reach < 0.5) & bool(loss.unbounded_fit)
-            if not short.all():
-                before = self._value(self._eta) if before is None else before
-                rise = np.where(short, rise, self._value(eta) - before - 1e-14 * abs(before))
-            rise += self._penalty.value(trial) - cost
-            refused = ~(rise <= 0.1 * length * promised + rounding) & (length > 0)
-            if not refused.any():
-                break
-            # No useful step moves a log-scale predictor by hundreds, whatever the model asks for.
-            shorter = length / 2 if loss.residual_only else np.fmin(length / 2, 20 / reach)
-            hopeful = (promised < 0) & (halvings < _MAX_HALVINGS - 1)
-            length = np.where(refused, shorter * hopeful, length)
-            trial = np.where(length == 1, target, coef + length * (target - coef))
-            eta = self._eta + length * change
-        self._move_to(trial, self._here.intercept + length * shift, eta, slopes)
-        return length == 1
+    def _remodel(self, reference: np.ndarray, drift: np.ndarray) -> None:
+        """Use the Hessian of lambda ``reference[f]`` in each fold f."""
+        lane, position = (np.arange(len(reference)), reference, None), self._position
+        if self._n_models > 2:
+            position.sharpen()
+        rows, here = position.rows, position.here
+        start = self._start._replace(coef=here.coef, pull=here.pull, drift=drift)
+        eta, curvature = rows.eta[lane], position.curvature(lane)
+        self._model = QuadraticModel(
+            rows.problem, self._penalty, start, self._effort, eta, curvature, self._form
+        )
+        self._history, self._errors = History(), [np.inf, np.inf]
+        self._n_models += 1
+
+    def _step(self, effort: Effort) -> tuple[Outcome, np.ndarray]:
+        here = self._position.here
+        base = self._history.mixed() or here
+        outcome, shift = self._model.minimize(base.coef, base.pull, base.slope, effort)
+        return outcome, shift + (base.intercept - here.intercept)
+
+    def _imbalance(self, outcome: Outcome) -> np.ndarray:
+        return self._model.imbalance(outcome, self._position.here.pull)
+
+    def _review(
+        self, outcome: Outcome, residual: np.ndarray, error: np.ndarray, whole: np.ndarray
+    ) -> bool:
+        self._history.add(self._position.here, residual, whole)
+        errors, alone = self._errors, error.shape[1] == 1
+        stale = errors[-1] > self._model.patience**2 * errors[-3]
+        if alone:  # a new Hessian then gives a true Newton step
+            slow = errors[-1] > 0.3 * errors[-2]
+            stale |= self._problem.loss.residual_only or slow or not whole.all()
+        if stale and not alone and self._n_models > 3:
+            return False  # these lambdas are too far apart to share a Hessian
+        if stale:
+            self._remodel(error[..., 0, 0].argmax(axis=1), outcome.drift)
+        return True

@@ -16,6 +16,26 @@ from jaxreg.solvers.host.working_set import WorkingSet
 _MAX_DENSE = 2**25  # entries of the dense columns that a coupled Hessian is formed from
 
 
+def stored_form(problem: Problem, n_entries: int, matrix: Matrix) -> type:
+    """The form for a Hessian in that many coefficients. All of X, `matrix`, sets memory limits."""
+    k = problem.n_outputs
+    diagonal = k == 1 and not problem.loss.couples_predictors
+    if not diagonal and n_entries * matrix.shape[0] >= _MAX_DENSE:
+        return MatrixFree
+    return form_for(matrix, n_entries, thin=k == 1)
+
+
+def wanted_entries(
+    penalty: Penalty, coef: np.ndarray, pull: np.ndarray, effort: Effort
+) -> np.ndarray | None:
+    """Flat positions of the coefficients worth modelling, as most features serve few outputs."""
+    if coef.shape[2] == 1 or not _treats_entries_alike(penalty):
+        return None
+    pressed = penalty.pressure(pull, 1 / effort.curvature) > 0.9
+    wanted = (pressed | (coef != 0) | penalty.unpenalized()).any(axis=(0, 1))
+    return np.flatnonzero(wanted) if wanted.any() else np.zeros(1, int)
+
+
 class QuadraticModel:
     """The Hessian for `curvature` at the predictor `eta`, factorized once for many gradients."""
 
@@ -27,23 +47,15 @@ class QuadraticModel:
         effort: Effort,
         eta: np.ndarray,
         curvature: np.ndarray,
-        matrix: Matrix,
+        form: type,
     ) -> None:
-        """`problem` is on the working set; `matrix` is all of X, whose size sets memory limits."""
         k, m = self._shape = start.coef.shape[2:]
         loss, w = problem.loss, problem.weights
-        self._entries: np.ndarray | None = None
-        if k > 1 and _treats_entries_alike(penalty):  # most features serve only a few classes
-            pressed = penalty.pressure(start.pull, 1 / effort.curvature) > 0.9
-            wanted = (pressed | (start.coef != 0) | penalty.unpenalized()).any(axis=(0, 1))
-            self._entries = np.flatnonzero(wanted) if wanted.any() else np.zeros(1, int)
+        self._entries = wanted_entries(penalty, start.coef, start.pull, effort)
+        if self._entries is not None:
             penalty = penalty.take((self._entries % m)[None, None, None])
         entries = np.arange(k * m) if self._entries is None else self._entries
-        form = form_for(matrix, len(entries), thin=k == 1)
-        diagonal = k == 1 and not loss.couples_predictors
-        if form is MatrixFree or not (diagonal or len(entries) * matrix.shape[0] < _MAX_DENSE):
-            self._hessian = self._matrix_free(problem, eta, curvature)
-        elif diagonal:
+        if k == 1 and not loss.couples_predictors:
             self._hessian = self._with_diagonal_curvature(problem, w * curvature, form)
         elif form is Factored:
             self._hessian = self._with_coupled_rows(problem, eta)
@@ -60,11 +72,11 @@ class QuadraticModel:
         self, problem: Problem, weights: np.ndarray, form: type
     ) -> Hessian:
         design = problem.design
-        total = np.maximum(weights.sum(axis=-1, keepdims=True), 1e-300)
+        total = np.maximum(weights.sum(axis=-1, keepdims=True, dtype=float), 1e-300)
         self._intercept_inverse = problem.fit_intercept / total
-        self._coupling = design.transpose_dot(weights)
+        self._coupling = design.transpose_dot(weights).astype(float)
         if form is Gram:
-            return Gram(design.gram(weights, recentre=problem.fit_intercept))
+            return Gram(_widened(design.gram(weights, recentre=problem.fit_intercept)))
         centre = self._coupling * self._intercept_inverse
         return Factored(((design.columns() - centre.mT) * np.sqrt(weights))[:, 0])
 
@@ -78,31 +90,6 @@ class QuadraticModel:
             np.zeros_like(columns[..., :1].mT),
         )
         return Factored((columns @ (vectors * np.sqrt(np.maximum(values, 0))[..., None, :]))[:, 0])
-
-    def _matrix_free(self, problem: Problem, eta: np.ndarray, curvature: np.ndarray) -> Hessian:
-        design, loss, w, k = problem.design, problem.loss, problem.weights, self._shape[0]
-
-        def in_rows(change: np.ndarray) -> np.ndarray:
-            if loss.couples_predictors:
-                return w * loss.hessian_product(eta, problem.y, w, change)
-            return w * curvature * change
-
-        def product(v: np.ndarray) -> np.ndarray:
-            change = design.dot(self._unpacked(v))
-            shift = self._intercept_inverse @ (self._coupling @ v.reshape(*v.shape[:2], -1, 1))
-            return self._packed(design.transpose_dot(in_rows(change - shift)))
-
-        of_intercepts = in_rows(np.eye(k)[None, :, :, None])
-        self._intercept_inverse = (
-            pseudo_inverse(of_intercepts.sum(axis=-1)[:, None], loss, k) * problem.fit_intercept
-        )
-        self._coupling = self._packed(design.transpose_dot(of_intercepts)).reshape(len(w), 1, k, -1)
-        typical = (w * curvature).sum(axis=-1, keepdims=True).mean(axis=-2, keepdims=True)
-        diagonal = typical * design.variance
-        return MatrixFree(
-            product,
-            diagonal if self._entries is None else diagonal[..., self._entries % self._shape[1]],
-        )
 
     def _with_any_curvature(
         self,
@@ -119,11 +106,9 @@ class QuadraticModel:
         ones = np.ones((*columns.shape[:2], 1, columns.shape[-1]), columns.dtype)
         columns = np.concatenate([columns, ones], axis=2)[:, :, np.append(features, [-1] * k)]
         outputs = np.append(outputs, np.arange(k))
-        full = hessian(
-            problem.loss, eta, problem.y, problem.weights, columns, outputs, weights
-        ).astype(float)
-        if columns.dtype == np.float32:
-            diagonal_of(full)[:] *= 1 + 1e-5
+        full = _widened(
+            hessian(problem.loss, eta, problem.y, problem.weights, columns, outputs, weights)
+        )
         self._intercept_inverse = (
             pseudo_inverse(full[..., -k:, -k:], problem.loss, k) * problem.fit_intercept
         )
@@ -146,11 +131,9 @@ class QuadraticModel:
         )
         return outcome, alone - self._intercept_inverse @ (self._coupling @ move)
 
-    def imbalance(
-        self, outcome: Outcome, pull: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray | float]:
-        """What the penalty leaves of the true `pull`, and the disagreement of its pieces."""
-        return self._unpacked(self._packed(pull) - outcome.subgradient), outcome.disagreement
+    def imbalance(self, outcome: Outcome, pull: np.ndarray) -> np.ndarray:
+        """What the penalty leaves of the true `pull`."""
+        return self._unpacked(self._packed(pull) - outcome.subgradient)
 
     def _packed(self, values: np.ndarray) -> np.ndarray:
         if self._entries is None:
@@ -168,6 +151,14 @@ class QuadraticModel:
         if self._entries is None:
             return effort
         return effort._replace(curvature=effort.curvature[..., self._entries % self._shape[1]])
+
+
+def _widened(gram: np.ndarray) -> np.ndarray:
+    """In float64, and damped enough to stay positive despite float32's rounding."""
+    if gram.dtype == np.float32:
+        gram = gram.astype(float)
+        diagonal_of(gram)[:] *= 1 + 1e-5
+    return gram
 
 
 def _treats_entries_alike(penalty: Penalty) -> bool:

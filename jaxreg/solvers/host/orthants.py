@@ -1,0 +1,161 @@
+"""Conjugate gradients for a quadratic plus lasso, ridge and bounds, from Hessian products alone.
+
+On a face, where each coefficient keeps its sign or is held, the objective is a plain quadratic. A
+lane runs conjugate gradients there, and may overshoot the face's edges, for as long as its residual
+outweighs the overshoot and the pull on the held coefficients. It then spends one product to land
+back inside, and picks a new face. Landings that would raise the objective are shortened.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from jaxreg.designs import Matrix
+from jaxreg.penalties import Penalty
+from jaxreg.penalties.parameters import weighted
+from jaxreg.solvers.host.effort import Effort
+from jaxreg.solvers.host.hessians import MatrixFree
+from jaxreg.solvers.host.subproblem import Outcome
+
+_CHECK_EVERY = 3
+_TINY = 1e-300
+
+
+def is_piecewise_quadratic(penalty: Penalty) -> bool:
+    return all(term.kind in ("l1", "ridge", "box") for term in penalty.terms)
+
+
+class ProductBudget:
+    """Whether products beat a stored Hessian, going by how many the last working set took.
+
+    Its rough costs, in microseconds, decide speed only.
+    """
+
+    def __init__(self) -> None:
+        self._expected = 50.0
+
+    def allowance(self, columns: Matrix, penalty: Penalty, coef: np.ndarray, size: int) -> int:
+        """The products to try for `coef` on `columns` before storing a Hessian of `size`, or 0."""
+        (n, m), (folds, n_lams, k, _) = columns.shape, coef.shape
+        stored = columns.n_stored / folds
+        if not is_piecewise_quadratic(penalty) or stored >= n * m / folds:
+            return 0
+        product = 200 / folds + k * ((2 + n_lams) * stored / 2000 + n_lams * (n + 8 * m) / 600)
+        forming = stored**2 / n / 100 + size**2 / 50 + size**3 / 60_000
+        iterations = 100 * (40 / folds + n_lams * (size / 100 + size**2 / 20_000))
+        even = (forming + iterations) / product
+        return int(2 * even) if even > self._expected else 0
+
+    def record(self, n_products: int, error: np.ndarray) -> None:
+        self._expected = max(n_products * (1.5 if (error > 1).any() else 1), 0.7 * self._expected)
+
+
+def conjugate_gradients(
+    hessian: MatrixFree, penalty: Penalty, coef: np.ndarray, pull: np.ndarray, effort: Effort
+) -> Outcome:
+    """Minimize from `coef`, which is within bounds, where the quadratic's pull is `pull`."""
+    lanes = _Lanes(hessian, penalty, coef, pull)
+    done, n_iter = np.zeros(coef.shape[:2], bool), 0
+    while True:
+        residual, overshoot = lanes.residual(), lanes.overshoot()
+        if n_iter % _CHECK_EVERY == 0 or done.all():
+            error = effort.error(lanes.coef, abs(residual) + abs(overshoot) * lanes.diagonal)
+            done = ~(error[..., 0, 0] > 1) | (n_iter >= effort.max_iter)
+            if done.all() and not overshoot.any():
+                break
+        if n_iter > effort.max_iter + 5:
+            lanes.retreat()
+        else:
+            lanes.step(residual, overshoot, done)
+        n_iter += 1
+    subgradient = lanes.pull + lanes.ridge * lanes.coef - residual
+    return Outcome(lanes.coef, subgradient, 0.0, abs(residual), error, 0 * coef[:, :1], n_iter)
+
+
+class _Lanes:
+    def __init__(
+        self, hessian: MatrixFree, penalty: Penalty, coef: np.ndarray, pull: np.ndarray
+    ) -> None:
+        ones, project = np.ones_like(coef), penalty.proximal_map(0.0)
+        terms: Any = penalty.terms
+        thresholds, rates = (
+            ones * sum(weighted(t.strength, t.weights) for t in terms if t.kind == kind)
+            for kind in ("l1", "ridge")
+        )
+        self._threshold = np.where(np.isinf(rates), np.inf, thresholds)
+        self._bounds = project(-1e150 * ones), project(1e150 * ones)
+        self.ridge = np.where(np.isinf(rates), 0, rates)
+        self._product, self.diagonal = hessian.product, hessian.diagonal() + self.ridge
+        self._has_ridge, self._inverse = self.ridge.any(), 1 / self.diagonal
+        self.coef, self.pull = coef.copy(), pull - self.ridge * coef
+        self._anchor, self._anchor_pull, self._aimed, self._direction = np.zeros((4, *coef.shape))
+        # The face: its edges, the range of the penalty's slopes, and the free entries' steps.
+        self._low, self._high, self._least, self._most, self._steps = np.zeros((5, *coef.shape))
+        self._energy = np.zeros(coef.shape[:2])
+        self._landing = np.zeros(coef.shape[:2], bool)
+        self._choose_face(~self._landing)
+
+    def residual(self) -> np.ndarray:
+        return self.pull - np.minimum(np.maximum(self.pull, self._least), self._most)
+
+    def overshoot(self) -> np.ndarray:
+        return self.coef - np.minimum(np.maximum(self.coef, self._low), self._high)
+
+    def retreat(self) -> None:
+        """Go back to the last landing."""
+        self.coef, self.pull = self._anchor.copy(), self._anchor_pull.copy()
+
+    def step(self, residual: np.ndarray, overshoot: np.ndarray, done: np.ndarray) -> None:
+        """One product: a conjugate step in some lanes, a landing in others. `done` ones land."""
+        descent, direction, landing = residual * self._steps, self._direction, self._landing
+        energy, beyond = _dot(residual, descent), _dot(overshoot, overshoot * self.diagonal)
+        held = _dot(residual, residual * self._inverse) - energy
+        leaving = np.where(done, beyond > 0, beyond + held > energy) & ~landing
+        self._aimed[leaving] = self.coef[leaving]
+        landing |= leaving
+        direction *= (energy / self._energy)[..., None, None]
+        direction += descent
+        spot = np.clip(self._aimed[landing], self._low[landing], self._high[landing])
+        direction[landing] = spot - self.coef[landing]
+
+        response = self._product(direction)
+        if self._has_ridge:
+            response += self.ridge * direction
+        # A direction without curvature gets a long step, which an edge will cut short.
+        bend = np.maximum(_dot(direction, response), 1e-12 * energy + _TINY)
+        length = np.where(landing, 1, energy / bend * ~done)[..., None, None]
+        self.coef += length * direction
+        self.pull -= length * response
+        self._energy = np.where(done, np.inf, energy + _TINY)
+        if len(spot):
+            self.coef[landing] = spot
+            self._review_landings()
+
+    def _review_landings(self) -> None:
+        lanes = np.nonzero(self._landing)
+        coef, anchor = self.coef[lanes], self._anchor[lanes]
+        moved = coef != anchor
+        slope = (self.pull[lanes] + self._anchor_pull[lanes]) / 2 - self._least[lanes]
+        fell = ~(_dot(coef - anchor, np.where(moved, slope, 0)) < 0)
+        if not fell.all():
+            self._aimed[lanes] = anchor + (self._aimed[lanes] - anchor) / 4
+        landed = tuple(axis[fell] for axis in lanes)
+        self._landing[landed] = False
+        self._choose_face(landed)
+
+    def _choose_face(self, lanes: np.ndarray | tuple[np.ndarray, ...]) -> None:
+        coef, pull, threshold = self.coef[lanes], self.pull[lanes], self._threshold[lanes]
+        lower, upper = (bound[lanes] for bound in self._bounds)
+        least = np.where(coef <= lower, -np.inf, np.where(coef > 0, threshold, -threshold))
+        most = np.where(coef >= upper, np.inf, np.where(coef < 0, -threshold, threshold))
+        slope = np.minimum(np.maximum(pull, least), most)
+        free = (least == most) | (slope != pull)
+        self._least[lanes], self._most[lanes] = (np.where(free, slope, s) for s in (least, most))
+        self._low[lanes] = np.where(free & (slope > 0), np.maximum(lower, 0), lower)
+        self._high[lanes] = np.where(free & (slope < 0), np.minimum(upper, 0), upper)
+        self._steps[lanes] = free * self._inverse[lanes]
+        self._anchor[lanes], self._anchor_pull[lanes], self._energy[lanes] = coef, pull, np.inf
+
+
+def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return np.vecdot(a, b).sum(axis=-1)

@@ -1,0 +1,63 @@
+"""A loss's second-order model known only by its products, so each lambda can have its own."""
+
+import numpy as np
+
+from jaxreg.penalties import Penalty
+from jaxreg.problem.newton import pseudo_inverse
+from jaxreg.solvers.host.effort import Effort
+from jaxreg.solvers.host.hessians import MatrixFree
+from jaxreg.solvers.host.orthants import conjugate_gradients, is_piecewise_quadratic
+from jaxreg.solvers.host.rows import Gradient, Rows
+from jaxreg.solvers.host.subproblem import Outcome, Subproblem
+from jaxreg.solvers.host.working_set import WorkingSet
+
+
+def newton_step(
+    rows: Rows, penalty: Penalty, here: Gradient, curvature: np.ndarray, effort: Effort
+) -> tuple[Outcome, np.ndarray]:
+    """The minimizer of the model around `here` plus the penalty, and the intercept's change."""
+    problem, eta = rows.problem, rows.eta
+    design, loss, w, k = problem.design, problem.loss, problem.weights, problem.n_outputs
+    weights = w * curvature
+    coupled = loss.hessian_map(eta, problem.y, w) if loss.couples_predictors else None
+
+    def in_rows(change: np.ndarray) -> np.ndarray:
+        return weights * change if coupled is None else w * coupled(change)
+
+    def respond(change: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        response = in_rows(change)
+        return design.transpose_dot(response), response.sum(axis=-1)
+
+    units = np.broadcast_to(np.eye(k, dtype=eta.dtype)[..., None], (k, *eta.shape[-2:]))
+    columns, corner = zip(*map(respond, units), strict=True)
+    coupling = np.stack(columns, axis=2, dtype=float).reshape(*eta.shape[:3], -1)
+    inverse = pseudo_inverse(np.stack(corner, axis=2, dtype=float), loss, k) * problem.fit_intercept
+
+    def shift_for(move: np.ndarray) -> np.ndarray:
+        return -inverse @ (coupling @ move.reshape(*move.shape[:2], -1, 1))
+
+    def product(move: np.ndarray) -> np.ndarray:
+        response = in_rows(rows.change(move, shift_for(move)))
+        return design.transpose_dot(response, balanced=True).astype(float)
+
+    own = weights * (1 - curvature) if loss.relative_outputs else weights
+    diagonal = np.maximum(_diagonal(rows, own), 1e-6 * effort.curvature)
+    hessian, alone = MatrixFree(product, diagonal), -inverse @ here.slope
+    pull = here.pull - (alone.mT @ coupling).reshape(here.pull.shape)
+    if is_piecewise_quadratic(penalty):
+        outcome = conjugate_gradients(hessian, penalty, here.coef, pull, effort)
+    else:
+        start = WorkingSet(pull[:, 0, 0], here.coef, pull, here.intercept, 0 * pull[:, :1])
+        subproblem = Subproblem(hessian, penalty, start, effort)
+        outcome = subproblem.solve(pull + product(here.coef), effort)
+    return outcome, alone + shift_for(outcome.coef - here.coef)
+
+
+def _diagonal(rows: Rows, weights: np.ndarray) -> np.ndarray:
+    """Each column's weighted sum of squares, about its weighted mean if the design is centred."""
+    problem, design = rows.problem, rows.problem.design
+    moments = design.matrix.moments(weights.reshape(-1, design.n_rows))
+    first, second = (moment.reshape(*weights.shape[:-1], -1).astype(float) for moment in moments)
+    if problem.fit_intercept or not problem.loss.has_intercept:
+        second -= first**2 / (weights.sum(axis=-1, keepdims=True, dtype=float) + 1e-300)
+    return second * design.gain**2

@@ -1,0 +1,140 @@
+"""The routes that Newton's method takes on large or sparse data, judged by optimality alone."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+import scipy.special
+from numpy.testing import assert_allclose
+from oracles import cox_loss
+from problems import correlated, seeds
+
+import jaxreg as jr
+from jaxreg.designs import SparseMatrix
+from jaxreg.losses.functions import running_sum
+from jaxreg.penalties import lanes
+from jaxreg.solvers.host.effort import Effort
+from jaxreg.solvers.host.hessians import MatrixFree
+from jaxreg.solvers.host.orthants import ProductBudget, conjugate_gradients
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxreg.GridEdgeWarning")
+
+SLOPES = {
+    "squared": lambda eta, y: eta - y,
+    "huber": lambda eta, y: np.clip(eta - y, -1.345, 1.345),
+    "logistic": lambda eta, y: scipy.special.expit(eta) - y,
+    "poisson": lambda eta, y: np.exp(eta) - y,
+    "multinomial": lambda eta, y: scipy.special.softmax(eta, axis=1) - np.eye(3)[y],
+}
+
+
+def response(loss, signal):
+    return {
+        "logistic": 1 * (signal > np.median(signal)),
+        "multinomial": np.digitize(signal, np.quantile(signal, [0.3, 0.7])),
+        "poisson": np.round(np.exp(signal / signal.std())),
+        "cox": np.c_[np.round(-signal, 1), np.arange(len(signal)) % 4 > 0],
+    }.get(loss, signal)
+
+
+def counts(n, p, seed=0):
+    rng = np.random.default_rng(seed)
+    X = scipy.sparse.csr_array(rng.poisson(2 / np.arange(2, p + 2) ** 0.8, (n, p)).astype(float))
+    return X, X[:, :30] @ rng.standard_normal(30) + rng.standard_normal(n)
+
+
+def violation(coef, gradient, threshold, lower=-np.inf, upper=np.inf):
+    point = coef - gradient
+    shrunk = np.sign(point) * np.maximum(abs(point) - threshold, 0)
+    return abs(np.clip(shrunk, lower, upper) - coef).max()
+
+
+@pytest.fixture
+def products_only(monkeypatch):
+    monkeypatch.setattr(ProductBudget, "allowance", lambda *_: 10_000)
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+def test_conjugate_gradients_reach_the_minimum_over_singular_hessians_and_bounds(seed):
+    rng = np.random.default_rng(seed)
+    X, y = correlated(rng.choice([15, 80]), 30, rng.choice([0, 0.98]), seed=seed)
+    X[:, 1] = X[:, 0]
+    gram, linear = X.T @ X / len(y), X.T @ y / len(y)
+    weights = rng.choice([0, 1, 1, 1, 3, np.inf], 30)
+    rates = rng.choice([0, 0.1]) * np.ones(30)
+    lower, upper = rng.choice([-np.inf, -0.1, 0, 0.05], 30), rng.choice([0.2, np.inf], 30)
+    lower[np.isinf(weights)] = -1
+    penalty = lanes.single_lane(jr.lasso(0.05, weights) + jr.ridge(1, rates) + jr.box(lower, upper))
+    start = penalty.proximal_map(1e-9)(rng.standard_normal((1, 3, 1, 30)))
+    hessian = MatrixFree(lambda v: v @ gram, np.diag(gram))
+    effort = Effort(np.full((1, 3, 1, 1), 1e-9), np.ones(1), np.diag(gram), 0, 5000)
+    outcome = conjugate_gradients(hessian, penalty, start, linear - start @ gram, effort)
+    gradient = outcome.coef @ gram - linear + rates * outcome.coef
+    assert violation(outcome.coef, gradient, 0.05 * weights, lower, upper) < 1e-8
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+@pytest.mark.parametrize("loss", SLOPES)
+def test_paths_by_products_are_optimal(products_only, loss, fit_intercept):
+    X, signal = counts(450, 200)
+    y = response(loss, signal)
+    path = jr.path(
+        X, y, jr.lasso, loss=loss, n_lams=12, min_ratio=0.02, fit_intercept=fit_intercept
+    )
+    for lam, coef, intercept in zip(path.lams, path.coef, path.intercept, strict=True):
+        slopes = SLOPES[loss](X @ coef + intercept, y) / len(y)
+        assert violation(coef, X.T @ slopes, lam) < 1e-5
+        assert abs(slopes.sum(axis=0)).max() < 1e-5 or not fit_intercept
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic", "multinomial", "cox"])
+def test_sparse_folds_by_products_equal_dense_folds(monkeypatch, loss):
+    X, signal = counts(120, 150)
+    options = {"loss": loss, "cv": 3, "n_lams": 8, "min_ratio": 0.05, "standardize": True}
+    dense = jr.cross_validate(X.toarray(), response(loss, signal), jr.elastic_net, **options)
+    monkeypatch.setattr(ProductBudget, "allowance", lambda *_: 10_000)
+    sparse = jr.cross_validate(X, response(loss, signal), jr.elastic_net, **options)
+    assert_allclose(sparse.scores, dense.scores, rtol=1e-3)
+    assert_allclose(sparse.best.coef, dense.best.coef, atol=1e-6)
+
+
+@pytest.mark.parametrize("unit", [1e-25, 1, 1e25])
+@pytest.mark.parametrize("loss", ["logistic", "poisson", "multinomial"])
+def test_float32_steps_on_many_rows_leave_a_float64_answer(loss, unit):
+    X, signal = correlated(1500, 12)
+    y, X = response(loss, signal), X + 8
+    fit = jr.fit(X * unit, y, jr.lasso(0.01 * unit), loss=loss)
+    slopes = SLOPES[loss](fit.linear_predictor(X * unit), y) / len(y)
+    assert violation(fit.coef * unit, X.T @ slopes, 0.01) < 1e-9
+
+
+def test_each_fold_gets_its_own_sparse_columns():
+    X, _ = counts(20, 30)
+    rng, index = np.random.default_rng(0), np.array([[0, 2, 8], [1, 2, 5]])
+    stack = SparseMatrix.from_scipy(X).columns_per_fold(index)
+    dense = np.stack([X.toarray()[:, own] for own in index])
+    coef, weights = rng.random((2, 5, 3)), rng.random((2, 20))
+    assert_allclose(stack.to_dense(), dense)
+    assert_allclose(stack.dot(coef), coef @ dense.mT)
+    assert_allclose(stack.moments(weights), [np.vecmat(weights, dense**q) for q in (1, 2)])
+    assert_allclose(stack.gram(weights), dense.mT * weights[:, None] @ dense)
+
+
+@pytest.mark.parametrize("n", [1, 15, 16, 17, 1000])
+def test_running_sums_keep_small_terms_before_large_ones(n):
+    x = np.geomspace(1e-100, 1e100, n) * np.ones((2, 1))
+    assert_allclose(running_sum(x), np.c_[np.zeros(2), x.cumsum(axis=1)], rtol=1e-13)
+
+
+@pytest.mark.parametrize("decimals", [0, 9])
+@pytest.mark.parametrize("ties", ["efron", "breslow"])
+def test_cox_is_stationary_with_any_mix_of_ties_censoring_and_weights(ties, decimals):
+    X, signal = correlated(70, 4)
+    rng = np.random.default_rng(0)
+    time, event, w = np.round(-signal, decimals), rng.random(70) < 0.6, rng.integers(0, 3, 70)
+    fit = jr.fit(X, np.c_[time, event], jr.lasso(0.02), loss=jr.losses.cox(ties), sample_weight=w)
+
+    def loss(coef):
+        return cox_loss(X @ coef, time, event, w, ties == "efron")
+
+    gradient = np.array([loss(fit.coef + h) - loss(fit.coef - h) for h in 1e-5 * np.eye(4)]) / 2e-5
+    assert violation(fit.coef, gradient, 0.02) < 1e-8
