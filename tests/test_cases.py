@@ -9,9 +9,11 @@ import pytest
 import scipy.sparse
 from numpy.testing import assert_allclose
 from problems import H, W, Y
+from scipy.special import expit
 
 import jaxreg as jr
 from jaxreg import elastic_net, lasso
+from jaxreg.estimators import PenalizedClassifier, PenalizedRegressor
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxreg.GridEdgeWarning")
 
@@ -38,6 +40,21 @@ def through_jit(X, y, family, lam, **options):
     with jax.enable_x64(True):
         fit = jax.jit(lambda y, lam: jr.fit(X, y, family(lam), **options))(np.asarray(y), lam)
         return jax.tree.map(np.asarray, fit)
+
+
+def through_vmap(X, y, family, lam, **options):
+    with jax.enable_x64(True):
+        fits = jax.vmap(lambda lam: jr.fit(X, y, family(lam), **options))(np.array([lam + 1, lam]))
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[1], fits)
+
+
+def through_estimator(X, y, family, lam, sample_weight=None, offset=None, **options):
+    model = PenalizedClassifier if options.get("loss") == "logistic" else PenalizedRegressor
+    return model(family, lam=lam, **options).fit(X, y, sample_weight, offset).model_
+
+
+def sparse_group(lam):
+    return lasso(lam, (1, 0, 1)) + jr.group_lasso(lam, [0, 0, 1], (1, 1))
 
 
 CASES = {
@@ -69,6 +86,17 @@ CASES = {
     "duplicate": (np.c_[H, h1], Y, elastic_net, 1.0, {}, [1, -2 / 3, 0, 1], 5),
     "free feature": (H, Y, lambda lam: lasso(lam, (1, 1, 0)), 0.5, {}, [2.5, -1, 0.25], 5),
     "excluded": (H, Y, lambda lam: lasso(lam, (1, np.inf, 1)), 0.5, {}, [2.5, 0, 0], 5),
+    "sparse group": (H, Y, sparse_group, 0.5, {}, [2.0712535, -1.2427521, 0], 5),
+    "tiny y": (H, 1e-6 * Y, lasso, 5e-7, {}, 1e-6 * np.array(BASE), 5e-6),
+    "constant column": (
+        np.c_[H, np.full(8, 7.7)],
+        Y,
+        lasso,
+        0.5,
+        {"standardize": True},
+        [*BASE, 0],
+        5,
+    ),
     "mixed column": (np.c_[h1, h2, (h1 + h3) / 2], Y, lasso, 0.5, {}, BASE, 5),
     "no intercept": (H, Y, lasso, 0.5, {"fit_intercept": False}, BASE, 0),
     "offset": (H, Y + 3 * h2, lasso, 0.5, {"offset": 3 * h2}, BASE, 5),
@@ -101,26 +129,34 @@ def check(fit, coef, intercept):
     assert_allclose(fit.intercept, intercept, rtol=1e-6, atol=1e-5)
 
 
-@pytest.mark.parametrize("entry", [through_fit, through_path, through_cv, through_jit])
+@pytest.mark.parametrize(
+    "entry", [through_fit, through_path, through_cv, through_jit, through_vmap, through_estimator]
+)
 @pytest.mark.parametrize("case", CASES)
 def test_known_answer(case, entry):
     X, y, family, lam, options, coef, intercept = CASES[case]
     check(entry(X, y, family, lam, **options), coef, intercept)
 
 
+@pytest.mark.parametrize("case", CASES)
+def test_known_answer_through_its_score(case):
+    X, y, family, lam, options, coef, intercept = CASES[case]
+    dense = X.toarray() if scipy.sparse.issparse(X) else np.asarray(X, float)
+    eta = dense @ coef + intercept + options.get("offset", 0)
+    mean = {"poisson": np.exp, "logistic": expit}.get(options.get("loss"), np.asarray)(eta)
+    rows = np.arange(len(eta))
+    score = jr.cv_score(X, y, family(lam), cv=[(rows, rows)], score="mse", **options)
+    expected = np.average((mean - y) ** 2, weights=options.get("sample_weight"))
+    assert_allclose(score, expected, rtol=1e-5, atol=1e-20)
+
+
 @pytest.mark.parametrize("solver", ["ista", "fista"])
 @pytest.mark.parametrize(
-    "case", ["weights", "sparse", "free feature", "constant y", "poisson, large x"]
+    "case", ["weights", "tiny y", "sparse", "free feature", "constant y", "poisson, large x"]
 )
 def test_known_answer_from_the_general_solvers(case, solver):
     X, y, family, lam, options, coef, intercept = CASES[case]
     check(jr.fit(X, y, family(lam), solver=solver, **options), coef, intercept)
-
-
-@pytest.mark.parametrize("solver", ["auto", "fista"])
-def test_units_of_y_do_not_matter(solver):
-    fit = jr.fit(H, 1e-6 * Y, lasso(5e-7), solver=solver)
-    assert_allclose(fit.coef, 1e-6 * np.array(BASE), rtol=1e-7)
 
 
 @pytest.mark.parametrize("solver", ["auto", "fista"])
