@@ -160,6 +160,30 @@ def test_classifier_matches_logistic_regression(labels):
     np.testing.assert_array_equal(ours.predict(X), theirs.predict(X))
 
 
+def test_classes_are_balanced_by_their_weight():
+    X, score = correlated(90, 4)
+    y, w = score > 1, np.arange(90) % 4
+    model = estimators.PenalizedClassifier(class_weight="balanced")
+    repeated = model.fit(X.repeat(w, axis=0), y.repeat(w)).decision_function(X)
+    np.testing.assert_allclose(model.fit(X, y, w).decision_function(X), repeated, atol=1e-8)
+
+
+def test_tiny_probabilities_keep_their_digits():
+    X, score = correlated(90, 4)
+    model = estimators.PenalizedClassifier().fit(X, score > 0)
+    logs = model.predict_log_proba(1e3 * X)
+    np.testing.assert_allclose(logs[:, 1] - logs[:, 0], model.decision_function(1e3 * X))
+
+
+def test_a_cox_model_is_scored_by_its_concordance():
+    X, risk = correlated(40, 3)
+    time, event = np.exp(-risk), np.arange(40) % 3 > 0
+    model = estimators.PenalizedRegressor(loss="cox").fit(X, np.c_[time, event])
+    comparable, predicted = (time[:, None] < time) & event[:, None], model.predict(X)
+    expected = (predicted[:, None] > predicted)[comparable].mean()
+    np.testing.assert_allclose(model.score(X, np.c_[time, event]), expected)
+
+
 def test_poisson_regressor_with_an_offset():
     X, exposure = correlated(90, 3)[0], np.linspace(1, 5, 90)
     y = np.random.default_rng(0).poisson(exposure * np.exp(X[:, 0] / 2))

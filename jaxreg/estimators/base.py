@@ -7,16 +7,20 @@ import jax
 import narwhals.stable.v2 as nw
 import numpy as np
 import scipy.sparse
+from scipy.special import log_expit, log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array
-from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
+from jaxreg.backend import ratio
 from jaxreg.fitting.arrays import to_numbers
+from jaxreg.fitting.inputs import check_weights, one_per_row, usable
 from jaxreg.fitting.job import Options
 from jaxreg.fitting.results import Fit
 from jaxreg.penalties import Penalty, nonnegative
+from jaxreg.selection.rankings import concordance
 from jaxreg.selection.results import CrossValidation
 
 _SHARED_PARAMETERS = ("fit_intercept", "standardize", "tol", "max_iter")
@@ -66,6 +70,18 @@ class Regressor(RegressorMixin, LinearModel):
         predicted = np.array(self._model().predict(X, offset))
         return predicted.ravel() if self.coef_.ndim == 1 else predicted
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R^2 or, for the Cox loss, Harrell's C-index."""
+        X = self._rows_to_predict(X)
+        model = self._model()
+        if not model.loss.couples_rows:
+            return super().score(X, y, sample_weight)
+        weights = check_weights(sample_weight, X.shape[0])
+        y = usable(one_per_row(to_numbers(y, "y"), "y", len(weights)) * 1.0, "y", weights)
+        time, event = model.loss.decode(model.loss.encode(y, weights).y)
+        risks = np.asarray(model.linear_predictor(X), float)
+        return concordance(risks[None], time, event, weights[None]).item()
+
     def _adopt(self, fit: Fit) -> Self:
         super()._adopt(fit)
         if self.coef_.shape[:-1] == (1,):  # scikit-learn flattens the fit to a column vector
@@ -90,22 +106,24 @@ class Classifier(ClassifierMixin, LinearModel):
 
     def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """One probability for each row of `X` and each label in `classes_`."""
-        X = self._rows_to_predict(X)
-        mean = np.array(self._model().predict(X, offset))
-        return np.column_stack([1 - mean, mean]) if mean.ndim == 1 else mean
+        return np.exp(self.predict_log_proba(X, offset))
 
     def predict_log_proba(self, X: Any, offset: Any = None) -> np.ndarray:
         """The logarithm of `predict_proba`."""
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X, offset))
+        eta = self.decision_function(X, offset)
+        return log_expit(np.column_stack([-eta, eta])) if eta.ndim == 1 else log_softmax(eta, 1)
 
     def _labelled(self, y: Any, sample_weight: Any, **others: Any) -> tuple[np.ndarray, Options]:
         y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
         check_classification_targets(y)
-        self.classes_ = np.unique(y)
+        self.classes_, position = np.unique(y, return_inverse=True)
         if self.class_weight is not None:
-            given = 1.0 if sample_weight is None else to_numbers(sample_weight, "sample_weight")
-            sample_weight = given * compute_sample_weight(self.class_weight, y)
+            sample_weight = check_weights(sample_weight, len(y))
+            if self.class_weight == "balanced":
+                by_class = ratio(1.0, np.bincount(position, sample_weight))
+            else:
+                by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
+            sample_weight = sample_weight * by_class[position]
         by_count = "logistic" if len(self.classes_) <= 2 else "multinomial"
         loss = by_count if self.loss == "auto" else self.loss
         return y, self._options(sample_weight, loss=loss, **others)
