@@ -107,7 +107,7 @@ def information_criteria(
         result = InformationCriteria(
             lams, df, aic, bic, np.float64(noise_variance), lams[i], lams[j], path[i], path[j], path
         )
-        return mode.deliver(result, job.data.dtype)
+        return job.deliver(result)
 
 
 def _noise_variance(job: Job, given: float | None) -> float:

@@ -2,8 +2,6 @@
 
 from typing import Any, Unpack
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.analysis.eager import host_job
@@ -16,8 +14,6 @@ from jaxreg.fitting.regression import path
 from jaxreg.losses import resolve
 from jaxreg.penalties import Family
 from jaxreg.penalties.parameters import number
-
-_BATCH_ENTRIES = 2**23
 
 
 @pytree
@@ -59,7 +55,7 @@ def error_decomposition(
     seed: int = 0,
     **options: Unpack[Options],
 ) -> ErrorDecomposition:
-    """Split prediction error along a path, by fitting simulated training sets under `jax.vmap`.
+    """Split prediction error along a path, by fitting simulated training sets.
 
     Each set has the rows `X` and the response ``X @ coef`` plus normal noise. Other keywords are
     those of `fit`, without `offset`.
@@ -91,18 +87,14 @@ def error_decomposition(
         test_rows = check_new_data(X_test, None, job.data.names, (1, len(coef)))[0]
         truth = np.asarray(test_rows.dot(coef))
 
-        def errors(y: Array) -> Array:
-            return path(X, y, family, lams, **options).predict(X_test) - truth
-
-        entries = n_draws * len(lams) * max(len(truth), len(coef), len(signal))
         total, squares = 0.0, 0.0
-        for batch in np.array_split(responses, min(-(-entries // _BATCH_ENTRIES), n_draws)):
-            batch_errors = np.asarray(jax.vmap(errors)(jnp.asarray(batch)), float)
-            total, squares = total + batch_errors.sum(0), squares + (batch_errors**2).sum(0)
+        for y in responses:
+            errors = np.asarray(path(X, y, family, lams, **options).predict(X_test), float) - truth
+            total, squares = total + errors, squares + errors**2
         mean_square = np.mean((total / n_draws) ** 2, axis=-1)
         variance = np.maximum(np.mean(squares, axis=-1) - n_draws * mean_square, 0) / (n_draws - 1)
         # The average of finitely many draws is itself noisy, which would pass for bias.
         squared_bias = np.maximum(mean_square - variance / n_draws, 0)
         error = noise_variance + variance + squared_bias
         result = ErrorDecomposition(lams, error, np.float64(noise_variance), variance, squared_bias)
-        return mode.deliver(result, job.data.dtype)
+        return job.deliver(result)

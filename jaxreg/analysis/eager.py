@@ -6,6 +6,8 @@ import jax
 import numpy as np
 
 from jaxreg.backend import as_floats, is_traced
+from jaxreg.designs import DenseMatrix, ResidentMatrix
+from jaxreg.devices import to_host
 from jaxreg.fitting.job import Job, Options, checked
 from jaxreg.fitting.precision import Mode
 
@@ -20,7 +22,9 @@ def host_job(mode: Mode, caller: str, X: Any, y: Any, options: Options) -> Job:
     data = checked(mode, X, y, options)
     arrays = (data.matrix, data.response.y, data.weights, data.offset, data.loss)
     require_concrete(caller, arrays)
-    matrix, y, weights, offset, loss = as_floats(arrays, np, float)
+    matrix, y, weights, offset, loss = as_floats(to_host(arrays), np, float)
+    if isinstance(matrix, ResidentMatrix):
+        matrix = DenseMatrix(matrix.values)
     data = data._replace(
         matrix=matrix,
         response=data.response._replace(y=y),

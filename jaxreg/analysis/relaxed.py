@@ -80,7 +80,7 @@ def relaxed_lasso(
         axes, grids = {"ridge_lam": strengths.tolist()}, np.tile(lams[order], (len(strengths), 1))
         trials = Trials(scores, status, gap, n_iter.astype(int))
         result = choose(job, axes, grids, back, trials, refit)
-        return mode.deliver(result, job.data.dtype)
+        return job.deliver(result)
 
 
 def _refit_each(

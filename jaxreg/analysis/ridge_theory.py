@@ -81,7 +81,7 @@ def ridge_diagnostics(
             loo = xp.where(counted, loo[..., np.cumsum(counted) - 1], xp.nan)
         loo = loo[:, 0] if job.data.response.squeeze else loo.mT
         result = RidgeDiagnostics(lams, df, errors[0], errors[1], loo, *chosen)
-        return mode.deliver(result, job.data.dtype)
+        return job.deliver(result)
 
 
 def ridge_covariance(
@@ -112,7 +112,7 @@ def ridge_covariance(
         if noise_variance is None:
             noise_variance = _noise_variance(whitened, spectrum, lam)
         per_row = number(noise_variance, "noise_variance") / len(whitened.rows)
-        return mode.deliver(per_row * (matrix @ matrix.T), job.data.dtype)
+        return job.deliver(per_row * (matrix @ matrix.T))
 
 
 def least_squares_noise_variance(job: Job) -> float:

@@ -22,7 +22,7 @@ def equivalent_bound(
         job = Job(mode, checked(mode, X, y, options), options)
         unit = _constraint(job, penalty, 0.0).inner
         solution = _solve(job, unit.scaled(number(lam, "lam")))
-        return mode.deliver(unit.value(solution.coef).sum(), job.data.dtype)
+        return job.deliver(unit.value(solution.coef).sum())
 
 
 def equivalent_lam(X: Any, y: Any, penalty: Penalty, t: Any, **options: Unpack[Options]) -> Array:
@@ -41,7 +41,7 @@ def equivalent_lam(X: Any, y: Any, penalty: Penalty, t: Any, **options: Unpack[O
         # Every lambda from lam_max up meets t = 0; a trace of room picks the smallest.
         room = xp.finfo(point.dtype).eps ** 0.8 * stop_gradient(constraint.inner.value(point))
         constraint = constraint.replace(t=xp.where(constraint.t > 0, constraint.t, room))
-        return mode.deliver(constraint.multiplier(point).sum() / step, job.data.dtype)
+        return job.deliver(constraint.multiplier(point).sum() / step)
 
 
 def _constraint(job: Job, penalty: Penalty, t: Any) -> Constrained:

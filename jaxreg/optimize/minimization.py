@@ -23,7 +23,6 @@ from jaxreg.penalties import Penalty
 from jaxreg.problem import Status, composite
 from jaxreg.solvers.proximal_gradient import Composite, proximal_gradient
 from jaxreg.solvers.solution import Settings
-from jaxreg.solvers.splitting import davis_yin
 
 
 @pytree
@@ -84,16 +83,16 @@ def minimize(
         tol = (1e-10 if dtype == np.float64 else 1e-6) if tol is None else float(tol)
         settings = Settings(solver, tol, int(max_iter or 100_000), polish=False)
         fun, task = _prepare(fun, x0, penalty, args, dtype)
+        programs = _programs(fun)
 
         def solve(task: _Task) -> tuple[Array, Any]:
-            return _solve(fun, solver != "ista", task, tol, np.int32(settings.max_iter))
+            return programs.solve(solver != "ista", task, tol, np.int32(settings.max_iter))
 
-        tangent = functools.partial(_tangent, fun)
-        flat, (status, n_iter) = implicit.with_derivative(solve, tangent, task)
+        flat, (status, n_iter) = implicit.with_derivative(solve, programs.tangent, task)
         if not mode.transformed and status == Status.INVALID:
             raise ValueError("fun or its gradient is not finite at x0")
         warn_if_unconverged(status, np.nan * status, n_iter, settings, None)
-        x, value = _finish(fun, task, flat)
+        x, value = programs.finish(task, flat)
         return mode.deliver(Minimum(x, value, status == Status.CONVERGED, n_iter), dtype)
 
 
@@ -183,7 +182,21 @@ def _prepare(
     return converted, _Task(x0, penalty, (args, closed_over))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
+class _Programs(NamedTuple):
+    solve: Callable[..., Any]
+    tangent: Callable[..., Array]
+    finish: Callable[..., Any]
+
+
+@functools.lru_cache(maxsize=32)  # JAX's own cache would keep every function and shape ever seen
+def _programs(fun: Callable[..., Array]) -> _Programs:
+    return _Programs(
+        jax.jit(functools.partial(_solve, fun), static_argnums=0),
+        jax.jit(functools.partial(_tangent, fun)),
+        jax.jit(functools.partial(_finish, fun)),
+    )
+
+
 def _solve(
     fun: Callable[..., Array], accelerate: bool, task: _Task, tol: Array, max_iter: Array
 ) -> tuple[Array, tuple[Array, Array]]:
@@ -205,15 +218,13 @@ def _solve(
         jnp.where(curvature > 0, curvature, 1),
         longest_step=1e12 if task.convex else 1.0,
     )
-    method = proximal_gradient if len(objective.proximals) == 1 else davis_yin
-    x, residual, n_iter = method(
+    x, residual, n_iter = proximal_gradient(
         objective, start, lambda x, residual: reached(x, residual) | ~valid, max_iter, accelerate
     )
     status = jnp.where(reached(x, residual)[0, 0], Status.CONVERGED, Status.UNFINISHED)
     return x, (jnp.where(valid, status, Status.INVALID), n_iter[0, 0])
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _tangent(
     fun: Callable[..., Array], task: _Task, x: Array, report: Any, tangents: list[Array | None]
 ) -> Array:
@@ -234,7 +245,6 @@ def _tangent(
     return unless_failed(dx, report[0])
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _finish(fun: Callable[..., Array], task: _Task, flat: Array) -> tuple[Any, Array]:
     x = task.tree(flat + 0.0)  # turns -0.0 into 0.0
     return x, fun(x, *task.args) + task.cost(x, smooth=True) + task.cost(x, smooth=False)
