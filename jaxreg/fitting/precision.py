@@ -34,7 +34,7 @@ class Mode(NamedTuple):
         def convert(leaf: Array) -> Array:
             if not hasattr(leaf, "dtype"):
                 return leaf
-            wanted = dtype if leaf.dtype.kind == "f" else leaf.dtype
+            wanted = {"f": dtype, "i": np.dtype(np.int32)}.get(leaf.dtype.kind, leaf.dtype)
             if to_numpy:
                 return np.asarray(to_host(leaf), wanted)[()]
             if namespace(leaf) is np and not self.transformed:
