@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxreg.backend import lane_sum
 from jaxreg.penalties import Penalty
+from jaxreg.solvers.host import multipliers
 from jaxreg.solvers.host.active_set import active_set
 from jaxreg.solvers.host.douglas_rachford import DouglasRachford
 from jaxreg.solvers.host.effort import Effort
@@ -47,6 +48,8 @@ class Subproblem:
         """Split while that is the cheaper way on; finish the slow lanes with Newton steps."""
         if isinstance(self._hessian, MatrixFree):
             return self._descend(linear, effort)
+        if multipliers.pays(self._penalty, self._coef[0, 0].size, effort.stalls):
+            return self._by_multipliers(linear, effort)
         n_lanes, n_iter = math.prod(self._coef.shape[:2]), 0
         if not (
             self._splitting is None and self._newton_is_cheaper(n_lanes, 4 + 9 * effort.stalls**2)
@@ -64,6 +67,15 @@ class Subproblem:
             self._splitting.restart(self._coef, subgradient)
         drift = _largest(self._coef - self._start.coef, error)
         return Outcome(self._coef, subgradient, 0.0, residual, error, drift, n_iter + steps)
+
+    def _by_multipliers(self, linear: np.ndarray, effort: Effort) -> Outcome:
+        self._coef, subgradient, disagreement, n_iter = multipliers.finish(
+            self._hessian.product, linear, self._penalty, self._coef, self._diagonal, effort
+        )
+        residual = abs(linear - self._hessian.product(self._coef) - subgradient) + disagreement
+        error = effort.error(self._coef, residual)
+        drift = self._start.drift
+        return Outcome(self._coef, subgradient, disagreement, residual, error, drift, n_iter)
 
     def _descend(self, linear: np.ndarray, effort: Effort) -> Outcome:
         """Without a matrix to factorize, fall back on the general solvers."""
