@@ -14,6 +14,7 @@ from jaxreg.backend import lane_sum
 from jaxreg.penalties import Penalty
 from jaxreg.solvers.host.hessians import Gram
 from jaxreg.solvers.host.linalg import diagonal_of, inverse_cholesky
+from jaxreg.solvers.host.threads import checkpoint
 
 _DAMPINGS = (1e-12, 1e-9, 1e-6, 1e-2)
 _MAX_HALVINGS = 10
@@ -70,6 +71,7 @@ def active_set(
         width = int(moving.sum(axis=-1).max())
         batch = max(_BATCH_ENTRIES // max(width, 1) ** 2, 1)
         for first in range(0, len(rows[0]), batch):
+            checkpoint()
             lane = tuple(axis[first : first + batch] for axis in rows)
             order = np.argsort(~moving[lane], axis=1, stable=True)[:, :width]
             entries = (*(axis[:, None] for axis in lane), order)

@@ -1,6 +1,5 @@
 """Bringing one block of lambdas to its certificate, in rounds of solving and checking."""
 
-import threading
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -12,6 +11,7 @@ from jaxreg.problem import Status, certify, free_features
 from jaxreg.solvers.host import working_set as sets
 from jaxreg.solvers.host.effort import Campaign, Effort
 from jaxreg.solvers.host.models import Model
+from jaxreg.solvers.host.threads import checkpoint
 from jaxreg.solvers.host.working_set import WorkingSet
 from jaxreg.solvers.solution import Settings
 
@@ -58,14 +58,14 @@ class Block:
         fits: WorkingSet,
         quality: Literal["cold", "near", "exact"],
         kept: list[int],
-        cancelled: threading.Event,
     ) -> Iterator[Finished]:
         """Start from `fits`, of the given `quality`; exact ones are checked before any solving."""
         model, p, penalty = self._model, self._p, self._restricted(fits.features)
         gapless = not penalty.convex or len(penalty.pieces) > 1
         rough = quality == "cold" and fits.features.shape[1] < p
         campaign = Campaign(self._settings, fits.coef.shape[:2], gapless, rough)
-        while not cancelled.is_set():
+        while True:
+            checkpoint()
             folds = self._folds
             null, curvature = model.problem.null_objective[folds], model.curvature[folds]
             effort = campaign.effort(null, sets.gather(curvature, fits.features))
@@ -110,7 +110,6 @@ class Block:
                 self._folds, self._penalty = folds[going], lanes.select(self._penalty, going)
                 fits, penalty = fits.select(going), lanes.select(penalty, going)
                 campaign.keep(going)
-        raise KeyboardInterrupt
 
     def _restricted(self, features: np.ndarray) -> Penalty:
         whole = features.shape[1] == self._p

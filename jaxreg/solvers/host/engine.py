@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import threading
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -12,7 +11,7 @@ from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Problem, Status, certify
 from jaxreg.solvers.host import threads
 from jaxreg.solvers.host.models import LeastSquares, Model
-from jaxreg.solvers.host.path import Monitor, follow_path
+from jaxreg.solvers.host.path import Progress, follow_path
 from jaxreg.solvers.host.proximal_newton import GeneralLoss
 from jaxreg.solvers.host.ridge import decomposable_rates, solve_ridge
 from jaxreg.solvers.host.working_set import WorkingSet, everything
@@ -58,7 +57,7 @@ class HostEngine:
         request: Request,
         settings: Settings,
         digest: Callable[[np.ndarray, Solution], R],
-        progress: Callable[[int], object] | None = None,
+        progress: Progress | None = None,
     ) -> list[R]:
         """Solve groups of consecutive folds, and pass each group's solution through `digest`.
 
@@ -77,7 +76,7 @@ class HostEngine:
         n_groups = n_threads * -(-entries // (n_threads * _GROUP_ENTRIES))
         groups = np.array_split(np.arange(len(folds)), min(n_groups, len(folds)))
 
-        def work(group: np.ndarray, cancelled: threading.Event) -> R:
+        def work(group: np.ndarray) -> R:
             chosen = folds[group]
             part = model if len(chosen) == model.problem.n_folds else model.select(chosen)
             begin = None if start is None else start.select(folds=group)
@@ -88,11 +87,15 @@ class HostEngine:
                     lams,
                     settings,
                     begin,
-                    Monitor(cancelled, progress),
+                    progress or _unheard,
                 )
                 return digest(chosen, solution)
 
         return threads.run(work, groups, n_threads)
+
+
+def _unheard(n_lanes: int) -> None:
+    pass
 
 
 def _solve(
@@ -101,13 +104,13 @@ def _solve(
     lams: np.ndarray,
     settings: Settings,
     start: Solution | None,
-    monitor: Monitor,
+    progress: Progress,
 ) -> Solution:
     rates = (
         decomposable_rates(model, penalty, len(lams)) if isinstance(model, LeastSquares) else None
     )
     if rates is None:
-        return follow_path(model, penalty, lams, settings, start, monitor)
+        return follow_path(model, penalty, lams, settings, start, progress)
     assert isinstance(model, LeastSquares)
     problem = model.problem
     folds = np.arange(problem.n_folds)
@@ -132,9 +135,9 @@ def _solve(
             lams[one],
             settings._replace(polish=True),
             solution.select(lams=one),
-            monitor._replace(progress=None),
+            _unheard,
         ).over_all_features(coef.shape[-1])
         for field, better in zip(solution[:-1], refined[:-1], strict=True):
             field[:, one] = better
-    monitor.advance(status.size)
+    progress(status.size)
     return solution

@@ -4,9 +4,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from jaxreg.backend import lane_sum
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Evaluation, Problem, evaluate
+from jaxreg.problem.quadratic import quadratic_evaluation
 from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.grams import FoldGrams
 from jaxreg.solvers.host.hessians import Factored, Gram, Hessian, MatrixFree, form_for
@@ -146,8 +146,7 @@ class LeastSquares(Model):
         null_pull = self.null_pull[folds]
         grams = self.full_grams if len(folds) == len(self.full_grams) else self.full_grams[folds]
         pull = null_pull - Gram(grams).product(coef)
-        loss = self.problem.null_objective[folds] - lane_sum(coef * (null_pull + pull)) / 2
-        return Evaluation(pull, lambda scale: (1 - scale) ** 2 * loss)
+        return quadratic_evaluation(coef, null_pull, pull, self.problem.null_objective[folds])
 
     def improve(
         self, folds: np.ndarray, penalty: Penalty, start: WorkingSet, effort: Effort

@@ -3,9 +3,8 @@
 For each block, the last solutions are extrapolated to predict its features and its starting point.
 """
 
-import threading
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -26,15 +25,7 @@ _HOMOTOPY_STEPS = 1000  # it cannot stop halfway, so a smaller max_iter rules it
 _CHECKED_ENTRIES = 2**17
 
 
-class Monitor(NamedTuple):
-    """The caller's hold on a running path."""
-
-    cancelled: threading.Event
-    progress: Callable[[int], object] | None
-
-    def advance(self, n_lanes: int) -> None:
-        if self.progress is not None:
-            self.progress(n_lanes)
+Progress: TypeAlias = Callable[[int], object]  # told how many lanes have been solved
 
 
 class _Point(NamedTuple):
@@ -52,13 +43,13 @@ def follow_path(
     lams: np.ndarray,
     settings: Settings,
     start: Solution | None,
-    monitor: Monitor,
+    progress: Progress,
 ) -> Solution:
     p = model.problem.design.n_features
     unhurried = start is None and settings.max_iter >= _HOMOTOPY_STEPS
     rates = lasso_rates(model, penalty, len(lams)) if unhurried else None
     if rates is not None and isinstance(model, LeastSquares):
-        return _check_homotopy(model, penalty, rates, settings, monitor)
+        return _check_homotopy(model, penalty, rates, settings, progress)
     points = [_origin(model, penalty, start, lams[0])]
     results: list[tuple[slice, Finished]] = []
     for span in _spans(lams, penalty, model.problem):
@@ -71,18 +62,17 @@ def follow_path(
                 fits,
                 "cold" if start is None and span.start == 0 else "near",
                 kept,
-                monitor.cancelled,
             )
         )
         results += [(span, part._replace(pull=part.gap)) for part in parts]
-        monitor.advance(model.problem.n_folds * len(here))
+        progress(model.problem.n_folds * len(here))
         if span.stop < len(lams):
             points = [*points, *_points(parts, kept, here, p)][-2:]
     return _collect(results, (model.problem.n_folds, len(lams), model.problem.n_outputs), p)
 
 
 def _check_homotopy(
-    model: LeastSquares, penalty: Penalty, rates: np.ndarray, settings: Settings, monitor: Monitor
+    model: LeastSquares, penalty: Penalty, rates: np.ndarray, settings: Settings, progress: Progress
 ) -> Solution:
     problem, p = model.problem, model.problem.design.n_features
     columns, coef = predict_path(model, rates)
@@ -95,8 +85,8 @@ def _check_homotopy(
         intercept = np.repeat(problem.null_intercept, part.shape[1], axis=1)
         fits = WorkingSet(features, part, part, intercept, 0 * part[:, :1])
         block = Block(model, lanes.select(penalty, lams=span), settings)
-        results += [(span, done) for done in block.solve(fits, "exact", [], monitor.cancelled)]
-        monitor.advance(n_folds * part.shape[1])
+        results += [(span, done) for done in block.solve(fits, "exact", [])]
+        progress(n_folds * part.shape[1])
     return _collect(results, (n_folds, n_lams, 1), p)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxreg.backend import lane_sum
 from jaxreg.penalties import Penalty
-from jaxreg.solvers.host import multipliers
+from jaxreg.solvers.host import multipliers, threads
 from jaxreg.solvers.host.active_set import active_set
 from jaxreg.solvers.host.douglas_rachford import DouglasRachford
 from jaxreg.solvers.host.effort import Effort
@@ -15,7 +15,6 @@ from jaxreg.solvers.host.hessians import Gram, Hessian, MatrixFree
 from jaxreg.solvers.host.metric import evened, splitting_metric
 from jaxreg.solvers.host.working_set import WorkingSet
 from jaxreg.solvers.proximal_gradient import Composite, proximal_gradient
-from jaxreg.solvers.splitting import davis_yin
 
 _MAX_CYCLES = 8  # before the working set and the step sizes are reconsidered
 
@@ -84,6 +83,7 @@ class Subproblem:
             return self._hessian.product(coef) - linear
 
         def finished(coef: np.ndarray, residual: np.ndarray) -> np.ndarray:
+            threads.checkpoint()
             return effort.error(coef, np.minimum(abs(residual), 1e100)) <= 1
 
         pieces = self._penalty.pieces
@@ -93,8 +93,9 @@ class Subproblem:
         objective = Composite(
             gradient, proximals, evened(self._penalty, self._diagonal), 1.0, affine=True
         )
-        method = proximal_gradient if len(pieces) == 1 else davis_yin
-        coef, residual, n_iter = method(objective, self._coef, finished, effort.max_iter, True)
+        coef, residual, n_iter = proximal_gradient(
+            objective, self._coef, finished, effort.max_iter, True
+        )
         self._coef, error = coef, effort.error(coef, abs(residual))
         subgradient = residual - gradient(coef)
         return Outcome(
@@ -106,6 +107,7 @@ class Subproblem:
         budget = min(effort.max_iter, _MAX_CYCLES * splitting.cycle_length)
         n_iter, steps, previous, hand_over = 0, 0, np.inf, False
         while True:
+            threads.checkpoint()
             before = self._coef
             self._coef, subgradient, disagreement = splitting.current()
             pull = linear - self._hessian.product(self._coef)

@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -13,6 +13,7 @@ R = TypeVar("R")
 
 # The BLAS thread limit is global, so two callers must not set and restore it at once.
 _limit_lock = threading.Lock()
+_worker = threading.local()
 
 
 @functools.cache
@@ -26,13 +27,23 @@ def available() -> int:
         return min((library.num_threads for library in _blas().lib_controllers), default=1)
 
 
-def run(work: Callable[[T, threading.Event], R], jobs: Sequence[T], n_threads: int) -> list[R]:
-    """Map `work` over `jobs`. Its second argument is set when it should give up early."""
-    cancelled = threading.Event()
+def checkpoint() -> None:
+    """Stop a worker whose caller has given up. Ctrl-C itself reaches only the main thread."""
+    cancelled = getattr(_worker, "cancelled", None)
+    if cancelled is not None and cancelled.is_set():
+        raise CancelledError
+
+
+def run(work: Callable[[T], R], jobs: Sequence[T], n_threads: int) -> list[R]:
+    """Map `work` over `jobs`. It should call `checkpoint` often."""
     if n_threads == 1 or len(jobs) == 1:
-        return [work(job, cancelled) for job in jobs]
-    with _limit_lock, _blas().limit(limits=1), ThreadPoolExecutor(n_threads) as pool:
+        return list(map(work, jobs))
+    cancelled = threading.Event()
+    pool = ThreadPoolExecutor(
+        n_threads, initializer=setattr, initargs=(_worker, "cancelled", cancelled)
+    )
+    with _limit_lock, _blas().limit(limits=1), pool:
         try:
-            return list(pool.map(lambda job: work(job, cancelled), jobs))
+            return list(pool.map(work, jobs))
         finally:
             cancelled.set()  # after Ctrl-C or an error, the pool still waits for its threads
