@@ -8,6 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import Primitive
+from jax.interpreters import batching, mlir
 
 from jaxreg.backend import Array, as_floats, is_traced
 from jaxreg.problem import Problem, make_problem
@@ -23,26 +25,57 @@ def on_host(function: Callable[..., Any], results: Any, *arguments: Any) -> Any:
     wanted, result_structure = jax.tree.flatten(results)
     fixed = [None if is_traced(leaf) else leaf for leaf in leaves]
     traced = [leaf for leaf in leaves if is_traced(leaf)]
-    dtypes = [leaf.dtype for leaf in traced]
 
-    def call(*words: Array) -> list[np.ndarray]:
-        arrived = map(_from_words, words, dtypes)
-        arrays = [next(arrived) if leaf is None else np.asarray(leaf) for leaf in fixed]
+    def call(*arrived: np.ndarray) -> list[np.ndarray]:
+        supply = iter(arrived)
+        arrays = [next(supply) if leaf is None else np.asarray(leaf) for leaf in fixed]
         with np.errstate(all="ignore"):
             outputs = jax.tree.leaves(function(*jax.tree.unflatten(structure, arrays)))
         return [np.asarray(x, like.dtype) for x, like in zip(outputs, wanted, strict=True)]
 
     if not traced:
         return jax.tree.unflatten(result_structure, map(jnp.asarray, call()))
+    shapes = tuple(jax.core.ShapedArray(like.shape, like.dtype) for like in wanted)
+    return jax.tree.unflatten(result_structure, _host_call.bind(*traced, call=call, shapes=shapes))
+
+
+def _at_once(*arrays: Array, call: Callable[..., Any], shapes: Any) -> list[Array]:
+    return jax.device_put(call(*map(np.asarray, arrays)))
+
+
+def _batched(arrays: Any, axes: Any, *, call: Callable[..., Any], shapes: Any) -> Any:
+    """Loop on the host. Outside `jit`, a callback under `vmap` would be compiled at every call."""
+    size = next(a.shape[axis] for a, axis in zip(arrays, axes, strict=True) if axis is not None)
+    shapes = tuple(jax.core.ShapedArray((size, *like.shape), like.dtype) for like in shapes)
+
+    def each(*arrays: np.ndarray) -> list[np.ndarray]:
+        outputs = [np.empty(like.shape, like.dtype) for like in shapes]
+        for i in range(size):
+            pairs = zip(arrays, axes, strict=True)
+            own = (a if axis is None else np.moveaxis(a, axis, 0)[i, ...] for a, axis in pairs)
+            for output, result in zip(outputs, call(*own), strict=True):
+                output[i] = result
+        return outputs
+
+    return _host_call.bind(*arrays, call=each, shapes=shapes), [0] * len(shapes)
+
+
+def _through_callback(*arrays: Array, call: Callable[..., Any], shapes: Any) -> list[Array]:
+    dtypes = [array.dtype for array in arrays]
     words = jax.pure_callback(
-        lambda *words: [_to_words(output) for output in call(*words)],
-        [jax.eval_shape(_to_words, like) for like in wanted],
-        *map(_to_words, traced),
-        vmap_method="sequential",
+        lambda *words: list(map(_to_words, call(*map(_from_words, words, dtypes)))),
+        [jax.eval_shape(_to_words, like) for like in shapes],
+        *map(_to_words, arrays),
     )
-    return jax.tree.unflatten(
-        result_structure, map(_from_words, words, [like.dtype for like in wanted])
-    )
+    return list(map(_from_words, words, [like.dtype for like in shapes]))
+
+
+_host_call = Primitive("jaxreg_host_call")
+_host_call.multiple_results = True
+_host_call.def_impl(_at_once)
+_host_call.def_abstract_eval(lambda *_, call, shapes: shapes)
+batching.primitive_batchers[_host_call] = _batched
+mlir.register_lowering(_host_call, mlir.lower_fun(_through_callback), cacheable=False)
 
 
 # A callback can run on a thread where `jax.enable_x64` is off, and JAX then rounds 64-bit
