@@ -97,6 +97,15 @@ class Placement(NamedTuple):
         return jax.device_put(tree, layouts if self.sharding is not None else None)
 
 
+def require_memory(job: str, needed: int, free: int) -> None:
+    if needed > free:
+        raise MemoryError(
+            f"{job} would take about {needed / 1e9:.3g} GB on each device, but {free / 1e9:.3g} GB "
+            "are free. Use float32, fewer folds or lambdas, X sharded by rows over more devices, "
+            'or the CPU, by passing X as a NumPy array with solver="auto".'
+        )
+
+
 def _automatic(mesh: Any) -> Any:
     return mesh.update(axis_types=(AxisType.Auto,) * len(mesh.axis_names))
 

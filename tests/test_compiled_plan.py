@@ -97,8 +97,10 @@ def test_batches_follow_the_free_memory(rounds, monkeypatch):
 
 def test_a_job_that_cannot_fit_is_refused_before_any_iteration(rounds, monkeypatch):
     monkeypatch.setattr(Placement, "free_bytes", 100_000)
-    with pytest.raises(MemoryError, match=r"4 folds x 20 lambdas .* need about .* GB.*float32"):
+    with pytest.raises(MemoryError, match=r"4 folds x 20 lambdas .* take about .* GB.*float32"):
         jr.cross_validate(*WIDE, jr.elastic_net, solver="fista", **GRID)
+    with pytest.raises(MemoryError, match=r"X of shape \(500, 70\) would take about 0.00028 GB"):
+        jr.fit(*correlated(500, 70), jr.lasso(0.1), solver="fista")
     assert not rounds
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxreg import losses
 from jaxreg.backend import Array, as_floats, is_concrete, is_traced, namespace
 from jaxreg.designs import DenseMatrix, Matrix, ResidentMatrix
-from jaxreg.devices import Placement, is_on_one_cpu, program, to_host
+from jaxreg.devices import Placement, is_on_one_cpu, program, require_memory, to_host
 from jaxreg.fitting.arrays import Names, refuse_value, to_matrix, to_numbers
 from jaxreg.fitting.precision import Mode
 from jaxreg.losses.base import Loss, Response
@@ -73,6 +73,10 @@ def _placed(matrix: Matrix, on_cpu: bool, dtype: np.dtype) -> Matrix:
         return dataclasses.replace(matrix, values=np.asarray(values, float))
     with jax.core.eval_context():
         placement = Placement.of(values).with_automatic_axes()
+        if placement.sharding is None:
+            require_memory(
+                f"X of shape {values.shape}", values.size * dtype.itemsize, placement.free_bytes
+            )
         return ResidentMatrix(jax.device_put(values.astype(dtype), placement.sharding))
 
 

@@ -76,9 +76,12 @@ class Validation(Job):
             problem = problem.with_design(problem.design.take(solution.columns))
         folds = slice(first, first + count)
         if not is_concrete((solution, problem)):
-            return self._compiled_scores(problem, solution, folds)
+            traced = (
+                self._scores_through_host if self.solver.data_on_host else self._scores_on_device
+            )
+            return traced(problem, solution, folds)
         if self._named_score and not self.data.on_cpu:
-            return to_host(self._compiled_scores(problem, solution, folds))
+            return to_host(self._scores_on_device(problem, solution, folds))
         coef, scores = to_host(solution.coef), np.full((count, solution.coef.shape[1]), np.nan)
         for i in np.flatnonzero(self._totals[folds]):
             fold = slice(first + i, first + i + 1)
@@ -93,22 +96,25 @@ class Validation(Job):
             scores[i] = _score(self.score, problem.loss, product, intercept, rows.take(kept))[0]
         return scores
 
-    def _compiled_scores(self, problem: Problem, solution: Solution, folds: slice) -> Array:
+    def _scores_through_host(self, problem: Problem, solution: Solution, folds: slice) -> Array:
+        """Differentiable, with the product by X left to NumPy."""
         coef, intercept, design = solution.coef, solution.intercept, problem.design.select(folds)
-        loss, rows = in_dtype((problem.loss, self._rows(folds)), self.data.dtype)
-        if self.solver.data_on_host:
-            if len(coef) > (count := folds.stop - folds.start):
-                coef, intercept = coef[:count], intercept[:count]
-            shape = (*coef.shape[:-1], design.n_rows)
-            product = HostLinear(design.dot, design.transpose_dot, coef.shape, shape)(coef)
-            score = _compiled_score if self._named_score else _score
-            return score(self.score, loss, product, intercept, as_floats(rows, jnp, coef.dtype))
-        plan = self.solver.compiled
-        rows = _Rows(*plan.placement.put(rows[:-1], rows=True), rows.y_shift)
-        at_once = min(plan.sizes.lams_to_score_at_once(), coef.shape[1])
+        if len(coef) > (count := folds.stop - folds.start):
+            coef, intercept = coef[:count], intercept[:count]
+        shape = (*coef.shape[:-1], design.n_rows)
+        product = HostLinear(design.dot, design.transpose_dot, coef.shape, shape)(coef)
+        loss, rows = as_floats((problem.loss, self._rows(folds)), jnp, coef.dtype)
+        score = _compiled_score if self._named_score else _score
+        return score(self.score, loss, product, intercept, rows)
+
+    def _scores_on_device(self, problem: Problem, solution: Solution, folds: slice) -> Array:
+        plan, dtype = self.solver.compiled, self.data.dtype
+        fits = in_dtype((problem.loss, problem.design.select(folds), *solution[:2]), dtype)
+        rows = in_dtype(self._rows(folds), dtype)
+        rows = _Rows._make([*plan.placement.put(rows[:-1], rows=True), rows.y_shift])
+        at_once = min(plan.sizes.lams_to_score_at_once(), solution.coef.shape[1])
         score = _compiled_path_scores if self._named_score else _path_scores
-        fits = in_dtype((design, coef, intercept), self.data.dtype)
-        return score(self.score, at_once, loss, *fits, rows)
+        return score(self.score, at_once, *fits, rows)
 
     def _rows(self, folds: slice) -> _Rows:
         problem, data = self.solver.problem, self.data

@@ -114,7 +114,7 @@ class Descent(NamedTuple):
         restart = inner(move, x - state.x) < 0  # the momentum points uphill
         if self._split:  # momentum would amplify a prox's error that rivals the progress
             restart |= inner(error, error) > inner(x - state.x, x - state.x)
-            residual = abs(residual) + error / step
+            residual = xp.abs(residual) + error / step
         longer = xp.minimum(state.step * growth, objective.longest_step).astype(x.dtype)
         momentum = xp.where(restart, 1, momentum)
         taken = State(x, image, state.x, state.image, residual, duals, kept, momentum, longer)

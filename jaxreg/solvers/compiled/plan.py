@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -65,7 +65,7 @@ class CompiledPlan:
         )
         widths = sizes.widths(task.n_fits, task.n_paths, task.penalty.convex)
         task = self._placed_task(task, spread is not None)
-        layout = self.placement.layout(1, spread=True) if spread else None
+        layout = _Layout(self.placement, spread is not None)
 
         queue = _open(task, widths[0], layout)
         tally = _Tally(progress, n_folds * len(request.lams), queue.fits.gap.size)
@@ -138,31 +138,42 @@ class _Tally:
         self._shown = done
 
 
-def _laid_out(queue: Queue, layout: Any) -> Queue:
-    if layout is None:
-        return queue
-    return jax.tree.map(
-        lambda a: jax.lax.with_sharding_constraint(a, layout) if a.ndim else a, queue
-    )
+class _Layout(NamedTuple):
+    placement: Placement
+    spread: bool
+
+    def of(self, queue: Queue) -> Queue:
+        """Pin where each array lives, so that one call's queue suits the next."""
+        if self.placement.n_copies == self.placement.n_row_shards == 1:
+            return queue
+
+        def pinned(array: Array) -> Array:
+            by_rows = array.shape[-1] not in (1, queue.fits.x.shape[-1])
+            layout = self.placement.layout(array.ndim, rows=by_rows, spread=self.spread)
+            return jax.lax.with_sharding_constraint(array, layout)
+
+        return jax.tree.map(lambda array: pinned(array) if array.ndim else array, queue)
 
 
 @functools.partial(program, static=(1, 2))
-def _open(task: Task, width: int, layout: Any) -> Queue:
-    return _laid_out(open_queue(task, width), layout)
+def _open(task: Task, width: int, layout: _Layout) -> Queue:
+    return layout.of(open_queue(task, width))
 
 
 _narrowed = program(narrowed, static=(2,))
 
 
 @functools.partial(program, static=(4,), donated=(1,))
-def _run(task: Task, queue: Queue, rounds: int, narrower: int, layout: Any) -> tuple[Queue, Array]:
+def _run(
+    task: Task, queue: Queue, rounds: int, narrower: int, layout: _Layout
+) -> tuple[Queue, Array]:
     """Stop early if the fits are done or would suit `narrower` slots. Report what is left."""
 
     def is_going(queue: Queue) -> Array:
         return queue.occupied(task).any() & (queue.lingered < _LINGERING)
 
     def step(carry: tuple[Array, Queue]) -> tuple[Array, Queue]:
-        queue = _laid_out(run_round(task, carry[1]), layout)
+        queue = layout.of(run_round(task, carry[1]))
         few = queue.occupied(task).sum(axis=1).max() <= narrower
         return carry[0] + 1, queue._replace(lingered=queue.lingered + few)
 
@@ -175,4 +186,5 @@ def _run(task: Task, queue: Queue, rounds: int, narrower: int, layout: Any) -> t
 def _close(task: Task, queue: Queue, spread: Spread | None) -> Solution:
     x, gap, status, n_iter, _ = spread.collect(queue.fits) if spread else queue.fits
     status = jnp.where(task.max_iter > 0, status, Status.INVALID)
-    return Solution(*composite.part(x), *(report[..., 0, 0] for report in (gap, status, n_iter)))
+    coef, intercept = composite.part(x)
+    return Solution(coef, intercept, gap[..., 0, 0], status[..., 0, 0], n_iter[..., 0, 0])

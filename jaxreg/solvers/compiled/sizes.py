@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from jaxreg.designs import DenseMatrix
-from jaxreg.devices import Placement
+from jaxreg.devices import Placement, require_memory
 from jaxreg.problem import Problem
 
 # Arrays that the iteration and its certificate hold for each slot, by their length.
@@ -76,13 +76,8 @@ class Sizes(NamedTuple):
         """The slots of each fold: at first, and for the last slow fits if fewer would be faster."""
         least = 1 if convex else n_paths
         spare = 0.8 * self.free_bytes - self._bytes(0, n_fits)
-        if self._bytes(least, n_fits) > self.free_bytes:
-            refuse(
-                f"{self.n_folds} folds x {n_fits} lambdas on {self.n_rows} rows and "
-                f"{self.n_features} features",
-                self._bytes(least, n_fits),
-                self.free_bytes,
-            )
+        job = f"{self.n_folds} folds x {n_fits} lambdas on {self.n_features} features"
+        require_memory(job, self._bytes(least, n_fits), self.free_bytes)
         sharing = self.n_outputs * (4 if self.uses_grams else self.n_folds)
         busy = max(self.appetite.flops / self._slot_flops, self.appetite.lanes / sharing)
         if busy < n_fits:  # a start from much further up the path takes more iterations
@@ -95,14 +90,6 @@ class Sizes(NamedTuple):
     def rounds_at_once(self, width: int) -> int:
         """Few enough for Ctrl-C and the progress bar to stay responsive."""
         return int(np.clip(30 * self.appetite.flops / (width * self._slot_flops), 1, 30))
-
-
-def refuse(job: str, needed: int, free: int) -> None:
-    raise MemoryError(
-        f"{job} need about {needed / 1e9:.3g} GB on each device, but {free / 1e9:.3g} GB are free. "
-        "Use float32, fewer folds or lambdas, X sharded by rows over more devices, "
-        "or the CPU, by passing X as a NumPy array."
-    )
 
 
 def _power_of_two(limit: float) -> int:
