@@ -115,7 +115,7 @@ def test_each_fold_gets_its_own_sparse_columns():
     coef, weights = rng.random((2, 5, 3)), rng.random((2, 20))
     assert_allclose(stack.to_dense(), dense)
     assert_allclose(stack.dot(coef), coef @ dense.mT)
-    assert_allclose(stack.moments(weights), [np.vecmat(weights, dense**q) for q in (1, 2)])
+    assert_allclose(stack.transpose_dot(weights), np.vecmat(weights, dense))
     assert_allclose(stack.gram(weights), dense.mT * weights[:, None] @ dense)
 
 

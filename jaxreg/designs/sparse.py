@@ -168,10 +168,6 @@ class _SparsePerFold:
     def transpose_dot(self, vectors: np.ndarray) -> np.ndarray:
         return _stacked_product(self.blocks._transposed, vectors, self._n_folds)
 
-    def moments(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        squares = self.blocks._transposed.power(2)
-        return self.transpose_dot(weights), _stacked_product(squares, weights, self._n_folds)
-
     def gram(self, weights: np.ndarray) -> np.ndarray:
         gram = self.blocks._transposed @ self.blocks._weighted(weights.ravel())
         return self._dense_blocks(gram, self.shape[1])

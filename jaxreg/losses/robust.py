@@ -12,6 +12,7 @@ class Huber(Loss):
 
     name = "huber"
     residual_only = True
+    first_order_gap = True
 
     def pointwise(self, eta: Array, y: Array) -> Array:
         residual = eta - y

@@ -71,6 +71,7 @@ class Cox(Loss):
     name = "cox"
     has_intercept = False
     couples_rows = True
+    first_order_gap = True
     couples_predictors = True
     unbounded_fit = "the features order the events perfectly"
 

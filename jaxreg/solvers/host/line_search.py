@@ -37,6 +37,13 @@ class Position:
         if self.rows.rough:
             self._place(self.here.coef, self.here.intercept, rough=False)
 
+    def noise(self) -> np.ndarray | float:
+        """The error, in units of the aim, that float32 can hide."""
+        if not self.rows.rough:
+            return 0.0
+        unit = np.sqrt(2 * self._effort.null * self._effort.curvature)
+        return self._effort.error(self.here.coef, 1e-6 * abs(self.here.pull) + 3e-8 * unit)
+
     def curvature(self, lanes: Any) -> np.ndarray:
         """For the next steps' model, at the predictors ``eta[lanes]``."""
         problem = self.rows.problem

@@ -16,6 +16,7 @@ from jaxreg.penalties.parameters import weighted
 from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.hessians import MatrixFree
 from jaxreg.solvers.host.subproblem import Outcome
+from jaxreg.solvers.host.threads import checkpoint
 
 _CHECK_EVERY = 3
 _TINY = 1e-300
@@ -33,6 +34,7 @@ class ProductBudget:
 
     def __init__(self) -> None:
         self._expected = 50.0
+        self.hessians = 1.0  # that the last stored attempt formed in each fold
 
     def allowance(self, columns: Matrix, penalty: Penalty, coef: np.ndarray, size: int) -> int:
         """The products to try for `coef` on `columns` before storing a Hessian of `size`, or 0."""
@@ -43,7 +45,7 @@ class ProductBudget:
         product = 200 / folds + k * ((2 + n_lams) * stored / 2000 + n_lams * (n + 8 * m) / 600)
         forming = stored**2 / n / 100 + size**2 / 50 + size**3 / 60_000
         iterations = 100 * (40 / folds + n_lams * (size / 100 + size**2 / 20_000))
-        even = (forming + iterations) / product
+        even = (self.hessians * forming + self.hessians**0.5 * iterations) / product
         return int(2 * even) if even > self._expected else 0
 
     def record(self, n_products: int, error: np.ndarray) -> None:
@@ -59,6 +61,7 @@ def conjugate_gradients(
     while True:
         residual, overshoot = lanes.residual(), lanes.overshoot()
         if n_iter % _CHECK_EVERY == 0 or done.all():
+            checkpoint()
             error = effort.error(lanes.coef, abs(residual) + abs(overshoot) * lanes.diagonal)
             done = ~(error[..., 0, 0] > 1) | (n_iter >= effort.max_iter)
             if done.all() and not overshoot.any():

@@ -56,8 +56,9 @@ def newton_step(
 def _diagonal(rows: Rows, weights: np.ndarray) -> np.ndarray:
     """Each column's weighted sum of squares, about its weighted mean if the design is centred."""
     problem, design = rows.problem, rows.problem.design
-    moments = design.matrix.moments(weights.reshape(-1, design.n_rows))
-    first, second = (moment.reshape(*weights.shape[:-1], -1).astype(float) for moment in moments)
+    first, second = (
+        matrix.transpose_dot(weights).astype(float) for matrix in (design.matrix, rows.squares)
+    )
     if problem.fit_intercept or not problem.loss.has_intercept:
         second -= first**2 / (weights.sum(axis=-1, keepdims=True, dtype=float) + 1e-300)
     return second * design.gain**2

@@ -1,29 +1,42 @@
 """Losses other than the squared one: proximal Newton over the same quadratic subproblem.
 
-One Hessian, taken at one lambda, serves a whole block of lambdas for as long as the steps that it
-gives keep shrinking the error.
+On sparse columns, Hessian products are tried first. Otherwise a fold's lambdas share one stored
+Hessian, and the lanes that it fails to finish go on in narrower and narrower teams.
 """
 
 import dataclasses
+from collections.abc import Iterator
+from typing import NamedTuple
 
+import jax
 import numpy as np
 
-from jaxreg.penalties import Penalty, lanes
+from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem
 from jaxreg.solvers.host.allocator import reuse_freed_memory
+from jaxreg.solvers.host.descents import OwnHessians, SharedHessian
 from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.hessians import MatrixFree
-from jaxreg.solvers.host.line_search import Position
-from jaxreg.solvers.host.mixing import History
 from jaxreg.solvers.host.models import Improvement, Model
 from jaxreg.solvers.host.orthants import ProductBudget
-from jaxreg.solvers.host.product_model import newton_step
-from jaxreg.solvers.host.quadratic_model import QuadraticModel, stored_form, wanted_entries
-from jaxreg.solvers.host.subproblem import Outcome
+from jaxreg.solvers.host.quadratic_model import stored_form, wanted_entries
 from jaxreg.solvers.host.working_set import WorkingSet
 
-_MAX_STEPS = 60
-_FORCING = 0.03  # the share of the current error that a model's solution may keep
+_SECOND_WIDTH = 3
+_ROW_ENTRIES = 2**19  # predictors to work on at once
+_COLUMN_ENTRIES = 2**22  # of X, gathered or weighted at once
+
+
+class _Teams(NamedTuple):
+    """Lanes that share a Hessian, each team within one fold. A descent sees teams as folds."""
+
+    folds: np.ndarray  # (teams, 1)
+    lams: np.ndarray  # (teams, width)
+
+    def pick(self, values: np.ndarray) -> np.ndarray:
+        """Axes of length 1 stay so."""
+        axes = zip(self, values.shape, strict=False)
+        return values[tuple(index if size > 1 else np.zeros((1, 1), int) for index, size in axes)]
 
 
 class GeneralLoss(Model):
@@ -33,170 +46,94 @@ class GeneralLoss(Model):
         self._budget = ProductBudget()
 
     def begin_round(self, index: np.ndarray) -> int:
-        problem, m = self.problem, index.shape[1]
-        if problem.n_outputs * m > 100 and problem.n_outputs > 1:
+        k, m = self.problem.n_outputs, index.shape[1]
+        if k > 1 and k * m > (400 if m == self.problem.design.n_features else 100):
             return 1  # folds would have to model each other's entries
-        n, p = problem.design.matrix.shape
-        gathered = 0 if m == p else m * problem.design.matrix.n_stored / p
-        by_rows = int(2**21 // max(40 * n * problem.n_outputs, gathered, 1))
-        return max(min(super().begin_round(index), by_rows), 1)
+        return min(super().begin_round(index), self._batch(m, 10))
+
+    def _batch(self, m: int, width: int) -> int:
+        matrix, k = self.problem.design.matrix, self.problem.n_outputs
+        (n, p), size = matrix.shape, k * m
+        by_columns = _COLUMN_ENTRIES / max(size * matrix.n_stored / p, size**2)
+        return max(int(min(_ROW_ENTRIES / (width * k * n), by_columns)), 1)
 
     def improve(
         self, folds: np.ndarray, penalty: Penalty, start: WorkingSet, effort: Effort
     ) -> Improvement:
-        problem, matrix = self.problem.select(folds), self.problem.design.matrix
-        design, index = problem.design, start.features
-        if len(folds) == 1 and index.shape[1] < design.n_features:
-            design = design.take(index[0])
-        problem = dataclasses.replace(problem, design=design.take_per_fold(index))
+        effort = _for_the_gap(self.problem, penalty, start.coef, effort)
+        problem, (_, n_lams, k, m) = self._on(folds, start.features), start.coef.shape
         entries = wanted_entries(penalty, start.coef, start.pull, effort)
-        size = start.coef[0, 0].size if entries is None else len(entries)
-        form = stored_form(problem, size, matrix)
+        size = k * m if entries is None else len(entries)
+        form = stored_form(problem, size, self.problem.design.matrix)
         if form is MatrixFree:
-            return _OwnHessians(problem, penalty, start, effort).run()
+            return OwnHessians(problem, penalty, start, effort).run()
+
+        unknown = np.full_like(effort.aim, np.inf)
+        result = Improvement(start.coef, start.intercept, unknown, 0 * start.coef, start.drift, 0)
         if products := self._budget.allowance(problem.design.matrix, penalty, start.coef, size):
             limited = effort._replace(max_iter=min(effort.max_iter, products))
-            result = _OwnHessians(problem, penalty, start, limited).run()
+            result = OwnHessians(problem, penalty, start, limited).run()
             self._budget.record(result.n_iter, result.error)
-            return result
-        # Where Huber's quadratic zone holds few rows, each lambda has a Hessian of its own.
+            if not (result.error > 1).any():
+                return result
+
+        def descend(teams: _Teams) -> SharedHessian:
+            own = teams.folds[:, 0]
+            everyone = np.array_equal(own, np.arange(len(folds)))
+            fits = (result.coef[teams], start.pull[teams], result.intercept[teams])
+            left = effort.max_iter - result.n_iter
+            return SharedHessian(
+                problem if everyone else self._on(folds[own], start.features[own]),
+                jax.tree.map(teams.pick, penalty),
+                WorkingSet(start.features[own], *fits, result.drift[own]),
+                Effort(
+                    effort.aim[teams], effort.null[own], effort.curvature[own], effort.stalls, left
+                ),
+                form,
+            )
+
+        # Where Huber's quadratic zone holds few rows, each lambda needs a Hessian of its own.
         sharp = problem.loss.residual_only and problem.null_curvature.min() < 0.3
-        if not (sharp or effort.stalls) or start.coef.shape[1] == 1:
-            return _SharedHessian(problem, penalty, start, effort, form).run()
-        results = []
-        for lane in range(start.coef.shape[1]):
-            one = slice(lane, lane + 1)
-            own = start._replace(
-                coef=start.coef[:, one], pull=start.pull[:, one], intercept=start.intercept[:, one]
-            )
-            share = effort._replace(aim=effort.aim[:, one])
-            results.append(
-                _SharedHessian(problem, lanes.select(penalty, lams=one), own, share, form).run()
-            )
-        joined = [
-            np.concatenate(field, axis=1) for field in zip(*(r[:4] for r in results), strict=True)
-        ]
-        return Improvement._make([*joined, results[-1].drift, max(r.n_iter for r in results)])
+        widths = {1} if sharp or effort.stalls else {n_lams, min(_SECOND_WIDTH, n_lams), 1}
+        result = Improvement._make([*(field.copy() for field in result[:-1]), result.n_iter])
+        self._budget.hessians = 0
+        for width in sorted(widths, reverse=True):
+            going, spent = (result.error[..., 0, 0] > 1) & (result.n_iter < effort.max_iter), 0
+            for teams in _teams(going, width, self._batch(m, width)):
+                descent = descend(teams)
+                part = descent.run()
+                for field, values in zip(result[:4], part, strict=False):
+                    field[teams] = values
+                result.drift[teams.folds[:, 0]], spent = part.drift, max(spent, part.n_iter)
+                self._budget.hessians += descent.n_hessians * len(teams.folds) / len(folds)
+            result = result._replace(n_iter=result.n_iter + spent)
+        return result
+
+    def _on(self, folds: np.ndarray, index: np.ndarray) -> Problem:
+        problem = self.problem.select(folds)
+        design = problem.design
+        if len(folds) == 1 and index.shape[1] < design.n_features:
+            design = design.take(index[0])
+        return dataclasses.replace(problem, design=design.take_per_fold(index))
 
 
-class _Descent:
-    """Proximal Newton steps on one working set."""
-
-    forcing = _FORCING
-
-    def __init__(
-        self, problem: Problem, penalty: Penalty, start: WorkingSet, effort: Effort
-    ) -> None:
-        self._problem, self._penalty, self._start, self._effort = problem, penalty, start, effort
-        self._position = Position(problem, penalty, start, effort)
-        self._errors = [np.inf, np.inf]
-
-    def run(self) -> Improvement:
-        effort, position = self._effort, self._position
-        size, aim = np.sqrt(effort.curvature), self._first_aim()
-        n_iter, n_stalls = 0, 0
-        for _ in range(_MAX_STEPS):
-            outcome, shift = self._step(effort._replace(aim=aim, max_iter=effort.max_iter - n_iter))
-            whole = position.advance(outcome.coef, shift)
-            n_iter += max(outcome.n_iter, 1)
-            n_stalls += int((outcome.error > 1).any())
-
-            imbalance = self._imbalance(outcome)
-            slope = position.here.slope / np.sqrt(self._problem.null_curvature)
-            residual = abs(imbalance) + outcome.disagreement + abs(slope) * size
-            # After a shortened step, zeros are not exact and the subgradient is another point's.
-            error = np.maximum(effort.error(position.here.coef, residual), 2 * ~whole)
-            self._errors.append(error.max())
-            if not error.max() > 1 or n_iter >= effort.max_iter or n_stalls > 2:
-                break
-            loosest = np.where(whole, self.loosest, aim / 30)  # a rough solution may not descend
-            aim = np.minimum(effort.aim * np.maximum(self.forcing * error, 0.5), loosest)
-            if not self._review(
-                outcome, np.concatenate([imbalance / size, slope], -1), error, whole
-            ):
-                break
-            slow = self._errors[-1] > 0.5 * self._errors[-2]
-            if (error * effort.aim).max() < 1e-5 and (slow or effort.aim.min() < 1e-7):
-                position.sharpen()
-        return Improvement(*position.here[:2], error, residual, outcome.drift, n_iter)
-
-    loosest = 1e-3
-
-    def _first_aim(self) -> np.ndarray:
-        return np.maximum(self._effort.aim, 1e-4)
-
-    def _step(self, effort: Effort) -> tuple[Outcome, np.ndarray]:
-        """The next model's minimizer, and the intercept's change."""
-        raise NotImplementedError
-
-    def _imbalance(self, outcome: Outcome) -> np.ndarray:
-        return self._position.here.pull - outcome.subgradient
-
-    def _review(
-        self, outcome: Outcome, residual: np.ndarray, error: np.ndarray, whole: np.ndarray
-    ) -> bool:
-        """Learn from an unfinished step, and say whether another is worth taking."""
-        return True
+def _teams(going: np.ndarray, width: int, batch: int) -> Iterator[_Teams]:
+    """Batches of teams that cover the lanes `going`. A short team repeats its last lane."""
+    width = min(width, going.sum(axis=1).max())
+    teams = [
+        (fold, lams[np.minimum(np.arange(width), len(lams) - 1)])
+        for fold in np.flatnonzero(going.any(axis=1))
+        for lams in np.array_split(np.flatnonzero(going[fold]), -(-going[fold].sum() // width))
+    ]
+    for first in range(0, len(teams), batch):
+        folds, lams = zip(*teams[first : first + batch], strict=True)
+        yield _Teams(np.array(folds)[:, None], np.array(lams))
 
 
-class _OwnHessians(_Descent):
-    """Each step uses each lane's true Hessian, by its products."""
-
-    loosest = 1e-2
-
-    def _first_aim(self) -> np.ndarray:
-        return np.maximum(self._effort.aim, 3e-3)
-
-    def _step(self, effort: Effort) -> tuple[Outcome, np.ndarray]:
-        position = self._position
-        return newton_step(
-            position.rows, self._penalty, position.here, position.curvature(...), effort
-        )
-
-
-class _SharedHessian(_Descent):
-    def __init__(
-        self, problem: Problem, penalty: Penalty, start: WorkingSet, effort: Effort, form: type
-    ) -> None:
-        super().__init__(problem, penalty, start, effort)
-        self._form, self._n_models = form, 0
-        folds, n_lams = start.coef.shape[:2]
-        self._remodel(np.full(folds, n_lams // 2), start.drift)
-
-    def _remodel(self, reference: np.ndarray, drift: np.ndarray) -> None:
-        """Use the Hessian of lambda ``reference[f]`` in each fold f."""
-        lane, position = (np.arange(len(reference)), reference, None), self._position
-        if self._n_models > 2:
-            position.sharpen()
-        rows, here = position.rows, position.here
-        start = self._start._replace(coef=here.coef, pull=here.pull, drift=drift)
-        eta, curvature = rows.eta[lane], position.curvature(lane)
-        self._model = QuadraticModel(
-            rows.problem, self._penalty, start, self._effort, eta, curvature, self._form
-        )
-        self._history, self._errors = History(), [np.inf, np.inf]
-        self._n_models += 1
-
-    def _step(self, effort: Effort) -> tuple[Outcome, np.ndarray]:
-        here = self._position.here
-        base = self._history.mixed() or here
-        outcome, shift = self._model.minimize(base.coef, base.pull, base.slope, effort)
-        return outcome, shift + (base.intercept - here.intercept)
-
-    def _imbalance(self, outcome: Outcome) -> np.ndarray:
-        return self._model.imbalance(outcome, self._position.here.pull)
-
-    def _review(
-        self, outcome: Outcome, residual: np.ndarray, error: np.ndarray, whole: np.ndarray
-    ) -> bool:
-        self._history.add(self._position.here, residual, whole)
-        errors, alone = self._errors, error.shape[1] == 1
-        stale = errors[-1] > self._model.patience**2 * errors[-3]
-        if alone:  # a new Hessian then gives a true Newton step
-            slow = errors[-1] > 0.3 * errors[-2]
-            stale |= self._problem.loss.residual_only or slow or not whole.all()
-        if stale and not alone and self._n_models > 3:
-            return False  # these lambdas are too far apart to share a Hessian
-        if stale:
-            self._remodel(error[..., 0, 0].argmax(axis=1), outcome.drift)
-        return True
+def _for_the_gap(problem: Problem, penalty: Penalty, coef: np.ndarray, effort: Effort) -> Effort:
+    """Aim lower where shrinking the dual point costs a share of the loss, not of the penalty."""
+    scales = penalty.convex and all(term.kind != "ridge" for term in penalty.terms)
+    if not (problem.loss.first_order_gap and scales):
+        return effort
+    share = np.nan_to_num(penalty.value(coef) / effort.null)
+    return effort._replace(aim=effort.aim * np.where(share > 0, np.clip(share, 1e-4, 1), 1))

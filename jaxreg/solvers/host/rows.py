@@ -4,11 +4,14 @@ Predictors are updated by their changes, so rounding errs independently from row
 out of the gradient. The certificate is in float64 regardless.
 """
 
+import functools
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from jaxreg.backend import as_floats
+from jaxreg.designs import Matrix
 from jaxreg.problem import Problem
 
 _FEWEST_ROWS = 400  # with fewer, little is saved and little averages out
@@ -31,6 +34,13 @@ class Rows:
         self.rough = rough and _suits_float32(problem)
         self.problem = as_floats(problem, np, np.float32) if self.rough else problem
         self.eta = problem.predict(coef, intercept).astype(self.problem.dtype, copy=False)
+
+    @functools.cached_property
+    def squares(self) -> Matrix:
+        """The matrix with every entry squared."""
+        return jax.tree.map(
+            lambda a: a * a if a.dtype.kind == "f" else a, self.problem.design.matrix
+        )
 
     def change(self, move: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """Of the predictor, when the coefficients change by `move` and the intercept by `shift`."""
