@@ -138,3 +138,14 @@ def test_cox_is_stationary_with_any_mix_of_ties_censoring_and_weights(ties, deci
 
     gradient = np.array([loss(fit.coef + h) - loss(fit.coef - h) for h in 1e-5 * np.eye(4)]) / 2e-5
     assert violation(fit.coef, gradient, 0.02) < 1e-8
+
+
+@pytest.mark.parametrize("seed", seeds(3))
+def test_mcp_is_stationary_where_the_way_to_a_newton_point_leads_uphill(seed):
+    X, signal = correlated(60, 200, 0.3, seed=seed)
+    loss = jr.losses.custom(lambda eta, y: (1 + (eta - y) ** 2) ** 0.5)
+    path = jr.path(X, signal, jr.mcp, loss=loss, n_lams=15, min_ratio=0.1)
+    for lam, coef, intercept in zip(path.lams, path.coef, path.intercept, strict=True):
+        residual = X @ coef + intercept - signal
+        gradient = X.T @ (residual / np.hypot(1, residual)) / 60
+        assert violation(coef, gradient, np.maximum(lam - abs(coef) / 3, 0)) < 1e-6

@@ -1,6 +1,6 @@
 """Proximal Newton steps on one working set, with a Hessian for each lane or for each fold."""
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Descent:
     ) -> None:
         self._problem, self._penalty, self._start, self._effort = problem, penalty, start, effort
         self._position = Position(problem, penalty, start, effort)
+        self._damping = np.zeros_like(effort.null)
         self._forget()
 
     def run(self) -> Improvement:
@@ -57,6 +58,10 @@ class Descent:
             self._errors.append(error.max())
             if not going.any() or n_iter >= effort.max_iter or n_stalls > 2:
                 break
+            if not self._penalty.convex:
+                # The way to a model's minimum may lead uphill, so only a stiffer model helps.
+                refused = ~whole.all(axis=1, keepdims=True)
+                self._damping = np.where(refused, 4 * self._damping + 0.1, self._damping / 4)
             loosest = np.where(whole, 10 * self.first_aim, aim / 30)  # or it may not descend
             aim = np.minimum(effort.aim * np.maximum(_FORCING * error, 0.5), loosest)
             aim = np.where(going, aim, np.inf)
@@ -69,6 +74,12 @@ class Descent:
             ):
                 break
         return Improvement(*position.here[:2], error, residual, outcome.drift, n_iter)
+
+    def _curvature(self, lanes: Any) -> np.ndarray:
+        curvature = self._position.curvature(lanes)
+        if not self._damping.any():
+            return curvature
+        return curvature + (self._damping * self._problem.null_curvature).astype(curvature.dtype)
 
     def _forget(self) -> None:
         self._errors = [np.inf, np.inf]
@@ -95,7 +106,7 @@ class OwnHessians(Descent):
     def _step(self, effort: Effort) -> tuple[Outcome, np.ndarray]:
         position = self._position
         return newton_step(
-            position.rows, self._penalty, position.here, position.curvature(...), effort
+            position.rows, self._penalty, position.here, self._curvature(...), effort
         )
 
 
@@ -122,7 +133,7 @@ class SharedHessian(Descent):
             position.sharpen()
         rows, here = position.rows, position.here
         start = self._start._replace(coef=here.coef, pull=here.pull, drift=drift)
-        eta, curvature = rows.eta[lane], position.curvature(lane)
+        eta, curvature = rows.eta[lane], self._curvature(lane)
         self._model = QuadraticModel(
             rows.problem, self._penalty, start, self._effort, eta, curvature, self._form
         )

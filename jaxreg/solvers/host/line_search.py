@@ -92,7 +92,9 @@ class Position:
             shorter = length / 2
             if not loss.residual_only:  # no useful step moves a log-scale predictor by hundreds
                 shorter = np.fmin(shorter, 20 / lane_max(abs(change) * (rows.problem.weights > 0)))
-            hopeful = (promised < 0) & (halvings < _MAX_HALVINGS - 1)
+            hopeful = (promised < 0) & (
+                halvings < (_MAX_HALVINGS - 1 if self._penalty.convex else 3)
+            )
             length = np.where(refused, shorter * hopeful, length)
             trial = np.where(length == 1, target, here.coef + length * move)
             eta = rows.eta + length.astype(change.dtype) * change

@@ -58,7 +58,7 @@ class QuadraticModel:
         if k == 1 and not loss.couples_predictors:
             self._hessian = self._with_diagonal_curvature(problem, w * curvature, form)
         elif form is Factored:
-            self._hessian = self._with_coupled_rows(problem, eta)
+            self._hessian = self._with_coupled_rows(problem, eta, w * curvature)
         else:
             gram = self._with_any_curvature(problem, eta, w * curvature, *np.divmod(entries, m))
             self._hessian = gram if k == 1 or self._entries is not None else Coupled(gram, k)
@@ -80,10 +80,12 @@ class QuadraticModel:
         centre = self._coupling * self._intercept_inverse
         return Factored(((design.columns() - centre.mT) * np.sqrt(weights))[:, 0])
 
-    def _with_coupled_rows(self, problem: Problem, eta: np.ndarray) -> Hessian:
+    def _with_coupled_rows(self, problem: Problem, eta: np.ndarray, weights: np.ndarray) -> Hessian:
         """Factor the loss's own Hessian, which is small when rows are few. It has no intercept."""
         columns, n = problem.design.columns(), problem.design.n_rows
-        own = hessian(problem.loss, eta, problem.y, problem.weights, np.eye(n), np.zeros(n, int))
+        own = hessian(
+            problem.loss, eta, problem.y, problem.weights, np.eye(n), np.zeros(n, int), weights
+        )
         values, vectors = np.linalg.eigh(own)
         self._intercept_inverse, self._coupling = (
             np.zeros((1, 1)),
