@@ -118,6 +118,14 @@ def test_float32_chooses_the_lambda_of_float64(shape, seed):
     assert wide.mean[int(narrow.mean.argmin())] <= wide.mean.min() * (1 + 1e-6)
 
 
+def test_float32_converges_where_a_prox_couples_columns_of_unequal_scale():
+    X, y = TALL
+    X = (X * np.geomspace(0.1, 10, 10)).astype(np.float32)
+    path = jr.path(X, y, jr.fused_lasso, n_lams=8, solver="fista")
+    assert path.converged.all() and path.coef.dtype == np.float32
+    assert_allclose(path.coef, jr.path(X, y, jr.fused_lasso, n_lams=8).coef, atol=1e-3)
+
+
 PENALTIES = {
     "elastic net": lambda lam: jr.elastic_net(lam, weights=np.arange(10) > 0),
     "split sum": lambda lam: jr.quadratic(lam, np.eye(10) + 1) + jr.slope(lam, np.ones(10)),

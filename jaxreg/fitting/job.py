@@ -173,7 +173,8 @@ class Job:
 
     def fetched(self, solution: Solution) -> Solution:
         """A concrete solution in NumPy, like the problem."""
-        return in_dtype(to_host(solution), self.problem.dtype)
+        on_host = namespace(solution.coef) is np
+        return solution if on_host else in_dtype(to_host(solution), self.problem.dtype)
 
     def deliver(self, result: T) -> T:
         return self.mode.deliver(result, self.data.dtype, self.data.home)

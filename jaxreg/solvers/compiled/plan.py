@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, in_dtype, is_concrete, namespace
+from jaxreg.backend import Array, in_dtype, is_concrete, is_traced, namespace
 from jaxreg.designs import ResidentMatrix
 from jaxreg.devices import Placement, program
 from jaxreg.penalties import lanes
@@ -20,6 +20,7 @@ from jaxreg.solvers.compiled.sizes import Sizes
 from jaxreg.solvers.compiled.spread import Spread
 from jaxreg.solvers.solution import Request, Settings, Solution
 
+_EVEN_CURVATURES = 4  # the factor by which they may differ from their mean
 _LINGERING = 5  # rounds that a few slow fits may keep all slots running
 
 
@@ -39,9 +40,11 @@ class CompiledPlan:
     def _grams(self) -> Grams | None:
         return form_grams(self._problem, self.placement)
 
-    def placed(self, problem: Problem, spread: bool = False) -> Problem:
+    def placed(self, problem: Problem) -> Problem:
         """The problem in the working dtype, with everything as long as X's rows beside them."""
-        problem = in_dtype(problem, self._dtype)
+        return self._beside_rows(in_dtype(problem, self._dtype), spread=False)
+
+    def _beside_rows(self, problem: Problem, spread: bool) -> Problem:
         y, offset = self.placement.put((problem.y, problem.offset), rows=True)
         weights = self.placement.put(problem.weights, rows=True, spread=spread)
         return dataclasses.replace(problem, y=y, offset=offset, weights=weights)
@@ -59,12 +62,16 @@ class CompiledPlan:
         if self.placement.n_copies > 1 and n_folds * task.n_paths > 1:
             spread = Spread.evenly(n_folds, task.n_paths, self.placement.n_copies)
             task = spread.divide(task)
+        dtype = np.dtype(np.float64) if _outruns_float32(task, self._dtype) else self._dtype
+        copy = self.sizes.n_stored * dtype.itemsize * (dtype != self._dtype)
         sizes = self.sizes._replace(
+            itemsize=dtype.itemsize,
+            free_bytes=max(self.sizes.free_bytes - copy, 0),
             n_folds=spread.queues_per_device if spread else n_folds,
             uses_grams=task.grams is not None and not len(task.free),
         )
         widths = sizes.widths(task.n_fits, task.n_paths, task.penalty.convex)
-        task = self._placed_task(task, spread is not None)
+        task = self._placed_task(task, dtype, spread is not None)
         layout = _Layout(self.placement, spread is not None)
 
         queue = _open(task, widths[0], layout)
@@ -82,7 +89,7 @@ class CompiledPlan:
                 tally.show(n_left)
             if not n_left:
                 break
-        return _close(task, queue, spread)
+        return in_dtype(_close(task, queue, spread), self._dtype)
 
     def _task(self, problem: Problem, request: Request, settings: Settings) -> Task:
         penalty, n_fits = lanes.select(request.penalty, request.folds), len(request.lams)
@@ -116,13 +123,27 @@ class CompiledPlan:
             accelerate=settings.solver != "ista",
         )
 
-    def _placed_task(self, task: Task, spread: bool) -> Task:
-        task, put = in_dtype(task, self._dtype), self.placement.put
+    def _placed_task(self, task: Task, dtype: np.dtype, spread: bool) -> Task:
+        task, put = in_dtype(task, dtype), self.placement.put
         grams, origin = put((task.grams, task.origin), spread=spread)
-        problem = self.placed(task.problem, spread)
+        problem = self._beside_rows(task.problem, spread)
         task = dataclasses.replace(task, problem=problem, grams=grams, origin=origin)
         # Arguments left in NumPy would be sent again with every call.
         return jax.tree.map(lambda leaf: put(leaf) if namespace(leaf) is np else leaf, task)
+
+
+def _outruns_float32(task: Task, dtype: np.dtype) -> bool:
+    """Whether to iterate in float64 although X is float32, where JAX's mode allows it.
+
+    A prox that couples columns of unequal scale gives all the step that suits the largest. On the
+    small ones, such steps are lost to rounding.
+    """
+    rough = composite.rough_part(task.penalty)
+    if dtype == np.float64 or rough.coupling == "entry" or not jax.config.read("jax_enable_x64"):
+        return False
+    logs = namespace(task.problem.y).log(task.problem.curvature)
+    unevenness = abs(logs - rough.block_mean(logs)).max()
+    return is_traced(unevenness) or bool(unevenness > np.log(_EVEN_CURVATURES))
 
 
 class _Tally:

@@ -143,6 +143,8 @@ def _is_finished(task: Task, slots: Slots, certificate: Certificate) -> Array:
         (certificate.residual <= task.aim) | stalled
     )
     hopeless = (certificate.status == Status.UNBOUNDED) | jnp.isnan(certificate.residual)
+    if slots.best.dtype == jnp.float32:  # rounding can end all progress short of the tolerance
+        reached |= slots.n_iter >= 3 * slots.best_iter + 50 * _PATIENCE
     return (reached & (task.tol > 0)) | hopeless | (slots.n_iter >= task.max_iter)
 
 
