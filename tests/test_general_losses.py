@@ -1,5 +1,6 @@
 """The routes that Newton's method takes on large or sparse data, judged by optimality alone."""
 
+import jax
 import numpy as np
 import pytest
 import scipy.sparse
@@ -10,11 +11,15 @@ from problems import correlated, seeds
 
 import jaxreg as jr
 from jaxreg.designs import SparseMatrix
+from jaxreg.fitting.precision import computation
 from jaxreg.losses.functions import running_sum
 from jaxreg.penalties import lanes
 from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.hessians import MatrixFree
 from jaxreg.solvers.host.orthants import ProductBudget, conjugate_gradients
+from jaxreg.tuning.criteria import make_criterion
+from jaxreg.tuning.objective import Objective
+from jaxreg.tuning.space import Space
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxreg.GridEdgeWarning")
 
@@ -149,3 +154,49 @@ def test_mcp_is_stationary_where_the_way_to_a_newton_point_leads_uphill(seed):
         residual = X @ coef + intercept - signal
         gradient = X.T @ (residual / np.hypot(1, residual)) / 60
         assert violation(coef, gradient, np.maximum(lam - abs(coef) / 3, 0)) < 1e-6
+
+
+def tuning_objective(X, y, make_penalty, criterion="cv", **options):
+    with computation() as mode:
+        scoring = {"cv": 3, "seed": 0, "groups": None, "score": None, "greater_is_better": None}
+        variance = 1.0 if criterion == "sure" else None
+        measure = make_criterion(mode, X, y, options, criterion, variance, **scoring)
+    return Objective(measure, make_penalty, Space(np.ones(3), None), lambda trial: None)
+
+
+@pytest.mark.parametrize(
+    ("loss", "criterion"),
+    [
+        *((loss, "cv") for loss in [*SLOPES, "cox"]),
+        *[("squared", "sure"), ("squared", "loo"), ("logistic", "loo")],
+    ],
+)
+def test_the_gradient_that_tune_follows_matches_differences(loss, criterion):
+    X, signal = correlated(80, 9)
+    rng, blocks = np.random.default_rng(0), np.arange(9) % 2
+
+    def make_penalty(p):
+        return jr.lasso(0.03, p[blocks]) + jr.ridge(0.1 * p[2]) + jr.box(-0.2 * p[2], 0.8)
+
+    options = {"loss": loss, "standardize": True, "tol": 1e-11}
+    options["sample_weight"] = rng.integers(0, 3, 80)
+    if loss != "multinomial":
+        options["offset"] = rng.normal(size=80) / 3
+    objective = tuning_objective(X, response(loss, signal), make_penalty, criterion, **options)
+    logs = np.array([0.2, -0.5, 0.1])
+    with computation(), np.errstate(all="ignore"):
+        ahead, behind = ([objective(logs + s * h).loss for h in np.eye(3)] for s in (1e-5, -1e-5))
+        gradient = objective(logs, differentiate=True).gradient
+    assert_allclose(gradient, np.subtract(ahead, behind) / 2e-5, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("criterion", ["cv", "loo"])
+def test_tuning_data_of_another_size_compiles_nothing(criterion, caplog):
+    def tune(n, p):
+        X, y = correlated(n, p)
+        jr.tune(X, y, lambda a: jr.elastic_net(*a), (0.1, 0.5), criterion=criterion)
+
+    tune(60, 8)
+    with jax.log_compiles():
+        tune(71, 13)
+    assert not [message for message in caplog.messages if "Compiling" in message]

@@ -1,5 +1,6 @@
 """What `tune` minimizes: one differentiable number for a penalty's solution."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,10 +12,11 @@ from jaxreg.fitting.job import Job, Options, checked
 from jaxreg.fitting.precision import Mode
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.parameters import number
-from jaxreg.selection.scores import HeldOut, resolve_score
+from jaxreg.selection.scores import HeldOut, Score, resolve_score
 from jaxreg.selection.validation import Validation
 from jaxreg.solvers.solution import Solution
-from jaxreg.tuning.leverage import leverage
+from jaxreg.tuning.adjoint import Partials
+from jaxreg.tuning.leverage import Leverage, Leverages, Rows
 
 
 class Criterion(NamedTuple):
@@ -23,6 +25,7 @@ class Criterion(NamedTuple):
     loss: Callable[[Penalty, Solution], Array]
     n_rows: float  # how many rows the loss is worth, as evidence
     factor: float = 1.0  # multiplies the penalty of the fits that are scored
+    partials: Callable[[Penalty, Solution], tuple[Array, Partials]] | None = None  # with the loss
 
 
 def make_criterion(
@@ -34,7 +37,7 @@ def make_criterion(
     if (kind == "sure") != (noise_variance is not None):
         raise ValueError("criterion='sure' needs noise_variance, and no other criterion takes it")
     if kind == "cv":
-        return _cross_validation(Validation(mode, X, y, options, refit=False, **scoring))
+        return _cross_validation(_Folds(mode, X, y, options, refit=False, **scoring))
 
     job = Job(mode, checked(mode, X, y, options), options)
     weights = np.asarray(job.data.weights)
@@ -47,26 +50,49 @@ def make_criterion(
     if kind == "sure":
         if not loss.quadratic:
             raise ValueError(f"criterion='sure' needs the squared loss, not {loss}")
-        return Criterion("SURE", job, _sure(job, number(noise_variance, "noise_variance")), n_rows)
+        sure = Leverages(job, _sure, number(noise_variance, "noise_variance"))
+        return Criterion("SURE", job, sure.loss, n_rows, partials=sure.partials)
     score = resolve_score(scoring["score"], scoring["greater_is_better"], job.data)
-    sign = -1 if score.greater_is_better else 1
-
-    def leave_one_out(penalty: Penalty, solution: Solution) -> Array:
-        problem, y = job.problem, job.data.response.y
-        fit = leverage(job, penalty, solution)
-        eta = fit.eta + fit.influence * fit.slope / (1 - fit.hat) + (y - problem.y)
-        return sign * score.compute(HeldOut(loss, eta, y, *[problem.weights] * 2)).reshape(())
-
+    each = Leverages(job, _LeaveOneOut(score), compiles=not callable(scoring["score"]))
     # The formula drops a row without renormalizing the others' weights, which a refit would do.
-    return Criterion(f"leave-one-out {score.name}", job, leave_one_out, n_rows, 1 - 1 / n_rows)
+    name = f"leave-one-out {score.name}"
+    return Criterion(name, job, each.loss, n_rows, 1 - 1 / n_rows, each.partials)
 
 
-def _cross_validation(job: Validation) -> Criterion:
+class _Folds(Validation):
+    @property
+    def scores_the_loss(self) -> bool:
+        """Whether the score is a multiple of the loss on the held-out rows."""
+        squares = self.score.name == "mse" and self.data.loss.quadratic
+        return self._named_score and (squares or self.score.name == "deviance")
+
+    def partials(self, solution: Solution) -> Partials:
+        """Of the mean score, if it `scores_the_loss`."""
+        problem, loss = self.problem, self.problem.loss
+        eta = problem.predict(solution.coef, solution.intercept)
+
+        def slopes(weights: np.ndarray) -> np.ndarray:
+            weights = weights[:, None, None]
+            return np.where(weights > 0, weights * loss.derivative(eta, problem.y, weights), 0)
+
+        if loss.couples_rows:
+            rows = slopes(problem.raw_weights + self._held_out) - slopes(problem.raw_weights)
+        else:
+            rows = slopes(self._held_out)
+        rows *= 2 / self._totals.sum() / (problem.n_outputs if self.score.name == "mse" else 1)
+        return Partials(problem.design.transpose_dot(rows), rows.sum(axis=-1, keepdims=True))
+
+
+def _cross_validation(job: _Folds) -> Criterion:
     def loss(penalty: Penalty, solution: Solution) -> Array:
         mean = job.summarize(job.scores(solution))[0].reshape(())
         return -mean if job.score.greater_is_better else mean
 
-    return Criterion(f"CV {job.score.name}", job, loss, job.n_held_out)
+    def partials(penalty: Penalty, solution: Solution) -> tuple[Array, Partials]:
+        return loss(penalty, solution), job.partials(solution)
+
+    known = partials if job.scores_the_loss else None
+    return Criterion(f"CV {job.score.name}", job, loss, job.n_held_out, partials=known)
 
 
 def _of_fit(job: Job, function: Callable[..., Array]) -> Callable[[Penalty, Solution], Array]:
@@ -79,10 +105,15 @@ def _of_fit(job: Job, function: Callable[..., Array]) -> Callable[[Penalty, Solu
     return loss
 
 
-def _sure(job: Job, noise_variance: float) -> Callable[[Penalty, Solution], Array]:
-    def loss(penalty: Penalty, solution: Solution) -> Array:
-        fit = leverage(job, penalty, solution)
-        errors = fit.slope**2 + 2 * noise_variance * fit.hat
-        return lane_sum(job.problem.weights * errors).reshape(())
+@dataclasses.dataclass(frozen=True)
+class _LeaveOneOut:
+    score: Score
 
-    return loss
+    def __call__(self, rows: Rows, fit: Leverage) -> Array:
+        eta = fit.eta + fit.influence * fit.slope / (1 - fit.hat) + (rows.response - rows.y)
+        value = self.score.compute(HeldOut(rows.loss, eta, rows.response, *[rows.weights] * 2))
+        return -value if self.score.greater_is_better else value
+
+
+def _sure(rows: Rows, fit: Leverage, noise_variance: Array) -> Array:
+    return lane_sum(rows.weights * (fit.slope**2 + 2 * noise_variance * fit.hat))

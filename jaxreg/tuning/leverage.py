@@ -5,18 +5,19 @@ gradient would not see the cost of a larger model. The prox's slope is therefore
 narrow window. For ridge, whose prox is linear, that changes nothing.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, is_traced, lane_sum, matmul, namespace, stop_gradient
-from jaxreg.derivatives.host_linear import HostLinear
-from jaxreg.derivatives.implicit import LinearMap
+from jaxreg.backend import Array, as_floats, is_concrete, lane_sum, matmul, namespace, stop_gradient
 from jaxreg.fitting.job import Job
+from jaxreg.losses import Loss
 from jaxreg.penalties import Penalty
 from jaxreg.solvers.solution import Solution
+from jaxreg.tuning.adjoint import Partials, padded_size
 
 _WINDOW = 0.15  # in standard errors of a coefficient
 
@@ -30,58 +31,146 @@ class Leverage(NamedTuple):
     hat: Array  # the diagonal of the hat matrix
 
 
-def leverage(job: Job, penalty: Penalty, solution: Solution) -> Leverage:
-    if penalty.coupling != "entry" or len(penalty.pieces) > 1 or penalty.smooth:
-        raise ValueError(
-            "criterion 'loo' and 'sure' need a penalty that acts on each coefficient alone, "
-            f"not {penalty}: use 'cv'"
+class Rows(NamedTuple):
+    """The problem without X, padded with rows of weight zero."""
+
+    loss: Loss
+    y: Array
+    response: Array  # y as it was given, before any shift
+    offset: Array
+    weights: Array
+    null_curvature: Array
+    fit_intercept: Array
+
+
+class Leverages:
+    """The criterion ``finish(rows, leverage, *numbers)``, on the features that count.
+
+    Rows and features are padded, so that data sets of similar sizes share one program.
+    """
+
+    def __init__(
+        self, job: Job, finish: Callable[..., Array], *numbers: float, compiles: bool = True
+    ) -> None:
+        problem = self._problem = job.problem
+        n = problem.design.n_rows
+        unit = max(padded_size(n, 128, 2) // 8, 128)
+        self._padding = -n % unit
+        # Padding repeats a row that counts, at which the loss is sure to be finite.
+        order = np.append(np.arange(n), np.full(self._padding, np.argmax(problem.weights)))
+        offset = 0 * problem.y if problem.offset is None else problem.offset
+        y, response, offset = (
+            np.asarray(a, float)[:, order] for a in (problem.y, job.data.response.y, offset)
         )
-    problem = job.problem
-    design, loss, y, w = problem.design, problem.loss, problem.y, problem.weights
-    dot: LinearMap = design.dot
-    transpose_dot: LinearMap = design.transpose_dot
-    penalty, coef, intercept = as_floats((penalty, *solution[:2]), jnp, np.float64)
-    if namespace(y) is np:
-        dot = HostLinear(design.dot, design.transpose_dot, coef.shape, w.shape)
-        transpose_dot = HostLinear(design.transpose_dot, design.dot, w.shape, coef.shape)
-    eta = dot(coef) + intercept + (0 if problem.offset is None else problem.offset)
-    slope, curvature = loss.derivative(eta, y, w), w * loss.curvature(eta, y, w)
-    step = 1 / problem.curvature
-    variance = lane_sum((w * slope) ** 2) / problem.null_curvature
-    passed = _mean_slope(penalty, coef - step * transpose_dot(w * slope), step, variance)
+        self._rows = Rows(
+            problem.loss,
+            y,
+            response,
+            offset,
+            np.asarray(problem.weights)[..., order] * (np.arange(len(order)) < n),
+            np.asarray(problem.null_curvature),
+            np.float64(problem.fit_intercept),
+        )
+        self._finish, self._numbers = finish, numbers
+        self._both = _compiled_both if compiles else _both
 
-    index = _padded_support(stop_gradient(passed))
-    columns = design.take(index).columns()[0, 0]
-    intercept_step = problem.fit_intercept / problem.null_curvature.reshape(1)
-    influence = w * _quadratic_forms(columns, passed, step, index, intercept_step, curvature)
-    return Leverage(eta, slope, influence, influence * loss.curvature(eta, y, w))
+    def loss(self, penalty: Penalty, solution: Solution) -> Array:
+        if penalty.coupling != "entry" or len(penalty.pieces) > 1 or penalty.smooth:
+            raise ValueError(
+                "criterion 'loo' and 'sure' need a penalty that acts on each coefficient alone, "
+                f"not {penalty}: use 'cv'"
+            )
+        if is_concrete((penalty, solution)):  # one program serves values and gradients
+            return self.partials(penalty, solution)[0]
+        return _criterion(self._finish, *self._arguments(penalty, solution)[1])
+
+    def partials(self, penalty: Penalty, solution: Solution) -> tuple[Array, Partials]:
+        index, arguments = self._arguments(penalty, solution)
+        value, slopes = jax.device_get(self._both(self._finish, *arguments))
+
+        def scattered(values: np.ndarray) -> np.ndarray:
+            result = np.zeros(solution.coef.shape)
+            result[..., index] = values[..., : len(index)]
+            return result
+
+        in_penalty, in_coef, in_intercept = slopes
+        return value, Partials(
+            scattered(in_coef), in_intercept, jax.tree.map(scattered, in_penalty)
+        )
+
+    def _arguments(self, penalty: Penalty, solution: Solution) -> tuple[np.ndarray, tuple]:
+        index = self._counted(*stop_gradient((penalty, *solution[:2])))
+        m = len(index)
+        size = min(padded_size(m, 64, 4), padded_size(solution.coef.shape[-1], 64, 2))
+        order, real = np.resize(index, size), np.arange(size) < m
+        columns = np.asarray(self._problem.design.take(index).columns()[0, 0])
+        columns = np.pad(columns, [(0, size - m), (0, self._padding)])
+
+        def taken(values: Array) -> Array:
+            return namespace(values).broadcast_to(values, solution.coef.shape)[..., order]
+
+        fit = (jax.tree.map(taken, penalty), taken(solution.coef), solution.intercept)
+        step = taken(1 / self._problem.curvature)
+        fit = as_floats(fit, namespace(*jax.tree.leaves(fit)), np.float64)
+        return index, (fit, columns, step, real, self._rows, self._numbers)
+
+    def _counted(self, penalty: Penalty, coef: Array, intercept: Array) -> np.ndarray:
+        """The features in the fit or near enough to enter it, and at least one."""
+        problem = self._problem
+        if not is_concrete((penalty, coef, intercept)):
+            return np.arange(coef.shape[-1])
+        penalty, coef, intercept = as_floats((penalty, coef, intercept), np, float)
+        w, step = problem.weights, 1 / problem.curvature
+        rows = w * problem.loss.derivative(problem.predict(coef, intercept), problem.y, w)
+        point = coef - step * problem.design.transpose_dot(rows)
+        passed = np.asarray(_mean_slope(penalty, point, step, rows, problem.null_curvature))
+        return np.flatnonzero((passed != 0) | (coef.ravel() != 0) | (np.arange(len(passed)) == 0))
 
 
-@jax.jit
-def _mean_slope(penalty: Penalty, point: Array, step: Array, variance: Array) -> Array:
-    width = _WINDOW * jnp.sqrt(step * variance + 1e-300) + 1e-6 * abs(point)
+def _criterion(
+    finish: Callable[..., Array],
+    fit: tuple[Penalty, Array, Array],
+    columns: Array,
+    step: Array,
+    real: Array,
+    rows: Rows,
+    numbers: tuple[float, ...],
+) -> Array:
+    (penalty, coef, intercept), (loss, y, _, offset, w, *_) = fit, rows
+    eta = matmul(coef, columns) + intercept + offset
+    slope, curvature = loss.derivative(eta, y, w), loss.curvature(eta, y, w)
+    point = coef - step * matmul(w * slope, columns.T)
+    passed = real * _mean_slope(penalty, point, step, w * slope, rows.null_curvature)
+    intercept_step = rows.fit_intercept / rows.null_curvature.reshape(1)
+    influence = w * _quadratic_forms(columns, passed, step, intercept_step, w * curvature)
+    return finish(rows, Leverage(eta, slope, influence, influence * curvature), *numbers).sum()
+
+
+def _both(finish: Callable[..., Array], *arguments: Any) -> tuple[Array, Any]:
+    return jax.value_and_grad(_criterion, argnums=1)(finish, *arguments)
+
+
+_compiled_both = jax.jit(_both, static_argnums=0)
+
+
+def _mean_slope(
+    penalty: Penalty, point: Array, step: Array, slopes: Array, null_curvature: Array
+) -> Array:
+    variance = lane_sum(slopes**2) / null_curvature
+    width = _WINDOW * (step * variance + 1e-300) ** 0.5 + 1e-6 * abs(point)
     prox = penalty.proximal_map(step)
     return (prox(point + width) - prox(point - width)).ravel() / (2 * width.ravel())
 
 
-def _padded_support(passed: Array) -> np.ndarray:
-    """The features that count, then others up to a power of 4, so that few shapes compile."""
-    if is_traced(passed):
-        return np.arange(len(passed))
-    unused = np.asarray(passed) == 0
-    size = 4 ** int(np.ceil(np.log2(max((~unused).sum(), 64)) / 2))
-    return np.argsort(unused, stable=True)[:size]
-
-
 @jax.jit
 def _quadratic_forms(
-    columns: Array, passed: Array, step: Array, index: Array, intercept_step: Array, weights: Array
+    columns: Array, passed: Array, step: Array, intercept_step: Array, weights: Array
 ) -> Array:
     """``z' (Z W Z' + R)^-1 z`` for each row z, where ``R = (1 - passed) / (passed * step)``."""
     m, n = columns.shape
     columns, weights = jnp.concatenate([columns, jnp.ones((1, n))]), weights.ravel()
-    reach = jnp.append((passed * step.ravel())[index], intercept_step)
-    slack = jnp.append(1 - passed[index], 0)
+    reach = jnp.append(passed * step.ravel(), intercept_step)
+    slack = jnp.append(1 - passed, 0)
     slack = jnp.where(abs(slack) < 1e-9, 1e-9, slack)  # keeps duplicate columns solvable
     if m <= n:
         system = reach[:, None] * matmul(columns * weights, columns.T) + jnp.diag(slack)

@@ -56,6 +56,8 @@ class Position:
     def advance(self, target: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """Move toward `target`, halving steps that gain too little; say which lanes reached it."""
         rows, here, loss, effort = self.rows, self.here, self._problem.loss, self._effort
+        if not (usable := np.isfinite(lane_sum(target) + lane_sum(shift))).all():
+            target, shift = np.where(usable, target, here.coef), np.where(usable, shift, 0)
         move = target - here.coef
         change = rows.change(move, shift)
         if self._expected is not None:
@@ -86,7 +88,8 @@ class Position:
                 before = self._value = rows.value(rows.eta) if self._value is None else self._value
                 value = rows.value(eta)
                 rise = np.where(short, rise, value - before - 50 * eps * abs(before))
-            refused = ~(rise + extra <= 0.1 * length * promised + rounding) & (length > 0)
+            gains = rise + extra <= 0.1 * length * promised + rounding
+            refused = ~(gains & np.isfinite(final_rate)) & (length > 0)
             if not refused.any():
                 break
             shorter = length / 2
@@ -100,4 +103,4 @@ class Position:
             eta = rows.eta + length.astype(change.dtype) * change
             extra = self._penalty.value(trial) - cost
         self.here, rows.eta, self._value = there, eta, value
-        return length == 1
+        return (length == 1) & usable
