@@ -13,7 +13,7 @@ from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
 import jaxreg as jr
 from jaxreg.devices import Placement
-from jaxreg.solvers.compiled import plan, sizes
+from jaxreg.solvers.compiled import driver, sizes
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxreg.GridEdgeWarning")
 
@@ -34,7 +34,7 @@ def assert_same_choice(X, y, family, **options):
 @pytest.fixture
 def rounds(monkeypatch):
     """The number of slots in each round that is run."""
-    widths, run = [], plan._run
+    widths, run = [], driver._run
 
     def spy(task, queue, *rest):
         before = int(queue.rounds)
@@ -42,7 +42,7 @@ def rounds(monkeypatch):
         widths.extend([queue.slots.place.size] * (int(queue.rounds) - before))
         return queue, report
 
-    monkeypatch.setattr(plan, "_run", spy)
+    monkeypatch.setattr(driver, "_run", spy)
     return widths
 
 

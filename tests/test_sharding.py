@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from problems import correlated
 
 import jaxreg as jr
-from jaxreg.solvers.compiled import plan
+from jaxreg.solvers.compiled import driver
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -50,14 +50,14 @@ def test_cross_validation_equals_that_on_one_cpu(shape, size, loss):
 
 
 def test_folds_and_grid_points_are_shared_among_copies_of_x(monkeypatch):
-    shares, run = [], plan._run
+    shares, run = [], driver._run
 
     def spy(task, queue, *rest):
         x = queue.slots.state.x
         shares.append((len(x), len(x.addressable_shards[0].data), task.n_fits))
         return run(task, queue, *rest)
 
-    monkeypatch.setattr(plan, "_run", spy)
+    monkeypatch.setattr(driver, "_run", spy)
     X, y = correlated(40, 50)
     cv = jr.cross_validate(*on_mesh((1, 4), [], X), y, jr.elastic_net, **GRID)
     assert_allclose(np.asarray(cv.mean), jr.cross_validate(X, y, jr.elastic_net, **GRID).mean, 1e-4)

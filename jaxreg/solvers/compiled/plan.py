@@ -3,25 +3,23 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, in_dtype, is_concrete, is_traced, namespace
+from jaxreg.backend import in_dtype, is_concrete, is_traced, namespace
 from jaxreg.designs import ResidentMatrix
-from jaxreg.devices import Placement, program
+from jaxreg.devices import Placement
 from jaxreg.penalties import lanes
-from jaxreg.problem import Problem, Status, composite, free_features
+from jaxreg.problem import Problem, composite, free_features
+from jaxreg.solvers.compiled.driver import drain
 from jaxreg.solvers.compiled.grams import Grams, form_grams
-from jaxreg.solvers.compiled.queue import Queue, Task, narrowed, open_queue, run_round
+from jaxreg.solvers.compiled.queue import Task
 from jaxreg.solvers.compiled.sizes import Sizes
 from jaxreg.solvers.compiled.spread import Spread
 from jaxreg.solvers.solution import Request, Settings, Solution
 
 _EVEN_CURVATURES = 4  # the factor by which they may differ from their mean
-_LINGERING = 5  # rounds that a few slow fits may keep all slots running
 
 
 class CompiledPlan:
@@ -70,26 +68,16 @@ class CompiledPlan:
             n_folds=spread.queues_per_device if spread else n_folds,
             uses_grams=task.grams is not None and not len(task.free),
         )
-        widths = sizes.widths(task.n_fits, task.n_paths, task.penalty.convex)
-        task = self._placed_task(task, dtype, spread is not None)
-        layout = _Layout(self.placement, spread is not None)
+        shown = 0
 
-        queue = _open(task, widths[0], layout)
-        tally = _Tally(progress, n_folds * len(request.lams), queue.fits.gap.size)
-        for width, narrower in zip(widths, [*widths[1:], 0], strict=True):
-            queue = _narrowed(task, queue, width) if width < widths[0] else queue
-            if not is_concrete((task, queue)):
-                queue = _run(task, queue, 2**31 - 1, narrower, layout)[0]
-                continue
-            going = True
-            while going:
-                rounds = sizes.rounds_at_once(width)
-                queue, report = _run(task, queue, rounds, narrower, layout)
-                going, n_left = np.asarray(report).tolist()
-                tally.show(n_left)
-            if not n_left:
-                break
-        return in_dtype(_close(task, queue, spread), self._dtype)
+        def show(share_done: float) -> None:
+            nonlocal shown
+            before, shown = shown, round(share_done * n_folds * len(request.lams))
+            if progress is not None:
+                progress(shown - before)
+
+        task = self._placed_task(task, dtype, spread is not None)
+        return in_dtype(drain(task, sizes, self.placement, spread, show), self._dtype)
 
     def _task(self, problem: Problem, request: Request, settings: Settings) -> Task:
         penalty, n_fits = lanes.select(request.penalty, request.folds), len(request.lams)
@@ -144,68 +132,3 @@ def _outruns_float32(task: Task, dtype: np.dtype) -> bool:
     logs = namespace(task.problem.y).log(task.problem.curvature)
     unevenness = abs(logs - rough.block_mean(logs)).max()
     return is_traced(unevenness) or bool(unevenness > np.log(_EVEN_CURVATURES))
-
-
-class _Tally:
-    """Tells `progress` of finished fits, leaving out those that only pad a spread queue."""
-
-    def __init__(self, progress: Callable[[int], object] | None, n_fits: int, n_queued: int):
-        self._progress, self._n_fits, self._n_queued, self._shown = progress, n_fits, n_queued, 0
-
-    def show(self, n_left: int) -> None:
-        done = round(self._n_fits * (1 - n_left / self._n_queued))
-        if self._progress is not None:
-            self._progress(done - self._shown)
-        self._shown = done
-
-
-class _Layout(NamedTuple):
-    placement: Placement
-    spread: bool
-
-    def of(self, queue: Queue) -> Queue:
-        """Pin where each array lives, so that one call's queue suits the next."""
-        if self.placement.n_copies == self.placement.n_row_shards == 1:
-            return queue
-
-        def pinned(array: Array) -> Array:
-            by_rows = array.shape[-1] not in (1, queue.fits.x.shape[-1])
-            layout = self.placement.layout(array.ndim, rows=by_rows, spread=self.spread)
-            return jax.lax.with_sharding_constraint(array, layout)
-
-        return jax.tree.map(lambda array: pinned(array) if array.ndim else array, queue)
-
-
-@functools.partial(program, static=(1, 2))
-def _open(task: Task, width: int, layout: _Layout) -> Queue:
-    return layout.of(open_queue(task, width))
-
-
-_narrowed = program(narrowed, static=(2,))
-
-
-@functools.partial(program, static=(4,), donated=(1,))
-def _run(
-    task: Task, queue: Queue, rounds: int, narrower: int, layout: _Layout
-) -> tuple[Queue, Array]:
-    """Stop early if the fits are done or would suit `narrower` slots. Report what is left."""
-
-    def is_going(queue: Queue) -> Array:
-        return queue.occupied(task).any() & (queue.lingered < _LINGERING)
-
-    def step(carry: tuple[Array, Queue]) -> tuple[Array, Queue]:
-        queue = layout.of(run_round(task, carry[1]))
-        few = queue.occupied(task).sum(axis=1).max() <= narrower
-        return carry[0] + 1, queue._replace(lingered=queue.lingered + few)
-
-    queue = jax.lax.while_loop(lambda c: (c[0] < rounds) & is_going(c[1]), step, (0, queue))[1]
-    n_left = jnp.maximum(task.n_fits - queue.head, 0).sum() + queue.occupied(task).sum()
-    return queue, jnp.stack([is_going(queue), n_left])
-
-
-@functools.partial(program, static=(2,))
-def _close(task: Task, queue: Queue, spread: Spread | None) -> Solution:
-    x, gap, status, n_iter, _ = spread.collect(queue.fits) if spread else queue.fits
-    status = jnp.where(task.max_iter > 0, status, Status.INVALID)
-    coef, intercept = composite.part(x)
-    return Solution(coef, intercept, gap[..., 0, 0], status[..., 0, 0], n_iter[..., 0, 0])
