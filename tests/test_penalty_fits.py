@@ -230,3 +230,10 @@ def test_users_mistakes_are_named():
         jaxreg.custom_penalty(jnp.sum, lambda v, step: v[:1])(1.0).prox(LEAST_SQUARES)
     with pytest.raises(TypeError, match="centre must be numbers"):
         jaxreg.custom_penalty(_distance, _towards)(1.0, centre="zero")
+
+
+def test_lq_leaves_the_saddle_where_every_class_uses_a_feature(boston):
+    X, y = boston
+    options = {"loss": "multinomial", "standardize": True, "n_lams": 20}
+    path = jaxreg.path(X, np.digitize(y, [18, 25]), lambda lam: jaxreg.lq(lam, 0.5), **options)
+    assert path.converged.all() and (path.coef == 0).any(axis=2).all()

@@ -104,6 +104,10 @@ class Penalty:
         """The penalty's rough curvature near `coef`. It tunes steps and never changes answers."""
         return 0.0
 
+    def tangent(self, coef: Array) -> "Penalty":
+        """A convex penalty that lies above this one and touches it at `coef`, up to a constant."""
+        return self
+
     def grid_depth(self) -> Array:
         """The power of the usual `min_ratio` that the default grid should reach."""
         return 1.0

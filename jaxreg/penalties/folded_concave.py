@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxreg.backend import Array, clip, lane_sum, namespace, pytree, root
 from jaxreg.penalties.base import Penalty, ProximalMap, per_feature, pressure_against
+from jaxreg.penalties.l1 import L1
 from jaxreg.penalties.parameters import number, per_feature_values, weighted
 
 
@@ -71,6 +72,11 @@ class _FoldedConcave(Penalty):
 
     def stiffness(self, coef: Array) -> Array:
         return 1.5 * self.strength / (self.gamma - self.knee)
+
+    def tangent(self, coef: Array) -> Penalty:
+        lam = weighted(self.lam, self.weights)
+        falling = (self.gamma * lam - abs(coef)) / (self.gamma - self.knee)
+        return L1(self.strength, clip(falling, 0, lam))
 
     def is_valid(self) -> Array:
         return super().is_valid() & (self.gamma > self.knee).all()

@@ -14,7 +14,7 @@ from jaxreg.backend import (
     while_loop,
 )
 from jaxreg.penalties.base import Penalty, ProximalMap, per_feature, pressure_against
-from jaxreg.penalties.l1 import lasso
+from jaxreg.penalties.l1 import L1, lasso
 from jaxreg.penalties.l2 import ridge
 from jaxreg.penalties.parameters import number, per_feature_values, weighted, weighted_cost
 
@@ -78,6 +78,13 @@ class Lq(Penalty):
 
     def unpenalized(self) -> Array:
         return weighted(self.strength, self.weights) == 0
+
+    def tangent(self, coef: Array) -> Penalty:
+        if self.convex:
+            return self
+        xp, rates = namespace(coef), weighted(self.strength, self.weights)
+        slopes = weighted_cost(self.strength, self.weights, self.q * _power(abs(coef), self.q - 1))
+        return L1(xp.ones_like(self.strength), xp.where((coef == 0) & (rates > 0), xp.inf, slopes))
 
     def grid_depth(self) -> Array:
         return 1 + clip(1 - self.q, 0, 1) / 2  # the threshold falls more slowly than lambda

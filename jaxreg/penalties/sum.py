@@ -120,6 +120,9 @@ class Sum(Penalty):
     def stiffness(self, coef: Array) -> Array:
         return sum(term.stiffness(coef) for term in self.terms)
 
+    def tangent(self, coef: Array) -> Penalty:
+        return self._map(lambda term: term.tangent(coef))
+
     def grid_depth(self) -> Array:
         depths = [term.grid_depth() for term in self.terms]
         return functools.reduce(namespace(*depths).maximum, depths)

@@ -60,6 +60,12 @@ class GeneralLoss(Model):
     def improve(
         self, folds: np.ndarray, penalty: Penalty, start: WorkingSet, effort: Effort
     ) -> Improvement:
+        if effort.stalls and self.problem.loss.relative_outputs and not penalty.convex:
+            # Moving all classes alike slides down the penalty alone, too slowly without a tangent.
+            brief = effort._replace(aim=np.maximum(effort.aim, 1e-7), stalls=0)
+            for _ in range(2 * effort.stalls):
+                moved = self.improve(folds, penalty.tangent(start.coef), start, brief)
+                start = start._replace(coef=moved.coef, intercept=moved.intercept)
         effort = _for_the_gap(self.problem, penalty, start.coef, effort)
         problem, (_, n_lams, k, m) = self._on(folds, start.features), start.coef.shape
         entries = wanted_entries(penalty, start.coef, start.pull, effort)
