@@ -3,10 +3,12 @@
 import numpy as np
 
 from jaxreg.penalties import Penalty
+from jaxreg.problem import Problem
 from jaxreg.problem.newton import pseudo_inverse
 from jaxreg.solvers.host.effort import Effort
-from jaxreg.solvers.host.hessians import MatrixFree
+from jaxreg.solvers.host.hessians import MatrixFree, form_for
 from jaxreg.solvers.host.orthants import conjugate_gradients, is_piecewise_quadratic
+from jaxreg.solvers.host.product_budget import ProductBudget
 from jaxreg.solvers.host.rows import Gradient, Rows
 from jaxreg.solvers.host.subproblem import Outcome, Subproblem
 from jaxreg.solvers.host.working_set import WorkingSet
@@ -51,6 +53,35 @@ def newton_step(
         subproblem = Subproblem(hessian, penalty, start, effort)
         outcome = subproblem.solve(pull + product(here.coef), effort)
     return outcome, alone + shift_for(outcome.coef - here.coef)
+
+
+def least_squares_by_products(
+    problem: Problem,
+    penalty: Penalty,
+    start: WorkingSet,
+    null_pull: np.ndarray,
+    effort: Effort,
+    budget: ProductBudget,
+) -> Outcome | None:
+    """Solve on the working sets of `problem`'s folds, unless a stored Hessian looks cheaper."""
+    (n, p), m = problem.design.matrix.shape, start.features.shape[1]
+    if problem.design.matrix.n_stored == n * p or not is_piecewise_quadratic(penalty):
+        return None
+    design = problem.design.take_per_fold(start.features)
+    limit = effort.max_iter
+    if form_for(problem.design.matrix, m) is not MatrixFree:
+        limit = min(limit, budget.allowance(design.matrix, penalty, start.coef, m))
+    if not limit:
+        return None
+
+    def product(move: np.ndarray) -> np.ndarray:
+        return design.transpose_dot(problem.weights * design.dot(move), balanced=True)
+
+    coef, hessian = penalty.proximal_map(0.0)(start.coef), MatrixFree(product, effort.curvature)
+    pull = null_pull - product(coef)
+    outcome = conjugate_gradients(hessian, penalty, coef, pull, effort._replace(max_iter=limit))
+    budget.record(outcome.n_iter, outcome.error)
+    return outcome
 
 
 def _diagonal(rows: Rows, weights: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from jaxreg.solvers.host.descents import OwnHessians, SharedHessian
 from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.hessians import MatrixFree
 from jaxreg.solvers.host.models import Improvement, Model
-from jaxreg.solvers.host.orthants import ProductBudget
+from jaxreg.solvers.host.product_budget import ProductBudget
 from jaxreg.solvers.host.quadratic_model import stored_form, wanted_entries
 from jaxreg.solvers.host.working_set import WorkingSet
 
