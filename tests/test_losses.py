@@ -169,6 +169,30 @@ def test_separable_classes_without_a_penalty_are_reported(y, solver):
         assert not jr.fit(H[:, :1], y, jr.lasso(0), loss="logistic", solver=solver).converged
 
 
+@pytest.mark.parametrize(
+    ("penalty", "separating"),
+    [
+        (jr.mcp(0.05), [1, 0, 0, 0]),
+        (jr.lq(0.02, 0), [1, 0, 0, 0]),
+        (jr.nonnegative(), [1, 0, 0, 0]),
+        (jr.total_variation(0.1), [1, 1, 1, 1]),
+    ],
+)
+def test_separable_classes_are_reported_where_the_penalty_is_flat(penalty, separating):
+    X, _ = correlated(60, 4)
+    with pytest.warns(jr.ConvergenceWarning, match="separable"):
+        assert not jr.fit(X, X @ separating > 0, penalty, loss="logistic").converged
+    assert jr.fit(X, X @ separating > 0, jr.box(0, 500), loss="logistic").converged
+
+
+def test_one_level_without_a_count_is_reported_but_one_with_small_counts_is_not():
+    level = np.eye(3)[np.arange(30) % 3, :2]
+    with pytest.warns(jr.ConvergenceWarning, match="count of zero"):
+        jr.fit(level, level @ [-5, 2] + 5, jr.mcp(1e-3), loss="poisson")
+    fit = jr.fit(level, level @ [1 - 1e7, 1e7] + 1e7, jr.box(upper=5), loss="poisson")
+    assert_allclose(fit.coef, np.log([1e-7, 2]), rtol=1e-4)
+
+
 def test_folds_are_stratified_and_a_fold_with_one_class_is_named():
     rare = np.arange(90) < 2
     assert all(

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Problem, Status, certify
+from jaxreg.problem.separation import runs_away
 from jaxreg.solvers.host import threads
 from jaxreg.solvers.host.models import LeastSquares, Model
 from jaxreg.solvers.host.path import Progress, follow_path
@@ -110,7 +111,11 @@ def _solve(
         decomposable_rates(model, penalty, len(lams)) if isinstance(model, LeastSquares) else None
     )
     if rates is None:
-        return follow_path(model, penalty, lams, settings, start, progress)
+        solution = follow_path(model, penalty, lams, settings, start, progress)
+        if model.problem.loss.unbounded_fit:
+            lost = runs_away(model.problem, penalty, *solution[:2], solution.columns)
+            solution.status[lost] = Status.UNBOUNDED
+        return solution
     assert isinstance(model, LeastSquares)
     problem = model.problem
     folds = np.arange(problem.n_folds)
