@@ -14,6 +14,15 @@ _ROUGH_AIM = 1e-3  # enough while a cold start is still finding its features
 _POLISH = 1e-5  # times the tolerance
 
 
+def target(settings: Settings) -> float:
+    """The relative gap and residual to aim for."""
+    return settings.tol * (_POLISH if settings.polish else 1)
+
+
+def polished(residual: np.ndarray, settings: Settings) -> np.ndarray:
+    return residual <= max(2 * target(settings), 1e-13)
+
+
 class Effort(NamedTuple):
     """What one round on a working set should achieve, and what it may spend."""
 
@@ -40,10 +49,9 @@ class Campaign:
     """Sets each round's `Effort` on one block from how the earlier rounds went."""
 
     def __init__(self, settings: Settings, lanes: tuple[int, ...], gapless: bool, rough: bool):
-        self._max_iter, self._rough = settings.max_iter, rough
-        self._target = settings.tol * (_POLISH if settings.polish else 1)
+        self._settings, self._max_iter, self._rough = settings, settings.max_iter, rough
         strictest = settings.tol * GAPLESS_STRICTNESS / 2 if gapless else np.inf
-        self._aim = np.full((*lanes, 1, 1), min(self._target, strictest))
+        self._aim = np.full((*lanes, 1, 1), min(target(settings), strictest))
         self._idle, self._best = 0, np.inf
         self.stalls, self.n_iter = 0, np.zeros(lanes[0], int)
 
@@ -58,7 +66,7 @@ class Campaign:
 
         `error` is the round's own estimate; `grew` says where features were missing from the set.
         """
-        unpolished = (residual > max(2 * self._target, 1e-13)) & (self._idle < 2)
+        unpolished = ~polished(residual, self._settings) & (self._idle < 2)
         unfinished = (status == Status.UNFINISHED) | ((status == Status.CONVERGED) & unpolished)
         worst = residual[unfinished].max(initial=0)
         self.stalls += int((error > 1).any())

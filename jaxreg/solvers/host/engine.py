@@ -1,7 +1,6 @@
 """The CPU plan: choose a method for the problem, and share its folds among threads."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -11,6 +10,8 @@ from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Problem, Status, certify
 from jaxreg.problem.separation import runs_away
 from jaxreg.solvers.host import threads
+from jaxreg.solvers.host.allocator import reuse_freed_memory
+from jaxreg.solvers.host.grams import FoldGrams
 from jaxreg.solvers.host.models import LeastSquares, Model
 from jaxreg.solvers.host.path import Progress, follow_path
 from jaxreg.solvers.host.proximal_newton import GeneralLoss
@@ -22,6 +23,8 @@ R = TypeVar("R")
 
 
 _GROUP_ENTRIES = 2**23  # gradient entries that one group of folds checks at once
+_GRAM_ENTRIES = 2**25  # of whole Grams kept for all folds
+_THREADED_PRODUCTS = 10**8
 _THREADED_ENTRIES = 100_000  # below this size of X, threads only fight over the interpreter
 
 
@@ -29,29 +32,37 @@ class HostEngine:
     """Solves one float64 NumPy problem for any number of penalties, keeping what they share."""
 
     def __init__(self, problem: Problem) -> None:
+        reuse_freed_memory()
         self._problem = problem
-
-    @functools.cached_property
-    def _model(self) -> Model:
-        return (LeastSquares if self._problem.loss.quadratic else GeneralLoss)(self._problem)
+        self._model: Model | None = None
+        self._grams: FoldGrams | None = None  # where the folds' whole Grams are too many to keep
 
     def _prepared(self, n_lams: int) -> Model:
-        model = self._model
-        problem = model.problem
-        n, p = problem.design.matrix.shape
-        if isinstance(model, LeastSquares) and model.full_grams is None:
-            # A whole Gram costs about as much as checking p / 6 lanes against the rows.
-            pays = p <= min(n, 200 + 6 * n_lams * problem.n_folds)
-            if (
-                pays
-                and problem.n_folds * p * p <= 2**26
-                and p * p <= problem.design.matrix.n_stored * 4
-            ):
-                model.keep_full_grams()
-        if getattr(model, "full_grams", None) is None:
-            matrix = problem.design.matrix.by_column()
-            model.problem = problem.with_design(dataclasses.replace(problem.design, matrix=matrix))
+        problem, matrix = self._problem, self._problem.design.matrix
+        n, p = matrix.shape
+        model = self._model or (LeastSquares if problem.loss.quadratic else GeneralLoss)(problem)
+        # A whole Gram costs about as much as checking p / 6 lanes against the rows.
+        pays = p <= min(n, 200 + 6 * n_lams * problem.n_folds) and p * p <= 4 * matrix.n_stored
+        if isinstance(model, LeastSquares) and model.full_grams is None and pays:
+            if problem.n_folds * p * p <= max(_GRAM_ENTRIES, p * p):
+                n_threads = threads.available() if matrix.n_stored * p > _THREADED_PRODUCTS else 1
+                model = model.with_full_grams(FoldGrams(problem).of_all_columns(n_threads))
+            elif self._grams is None:
+                self._grams = FoldGrams(problem)
+                self._grams.shared.include(np.arange(p))
+        if getattr(model, "full_grams", None) is None and self._grams is None:
+            design = model.problem.design
+            by_column = dataclasses.replace(design, matrix=design.matrix.by_column())
+            model.problem = problem.with_design(by_column)
+        self._model = model
         return model
+
+    def _select(self, model: Model, folds: np.ndarray) -> Model:
+        part = model if len(folds) == model.problem.n_folds else model.select(folds)
+        if self._grams is None or not isinstance(part, LeastSquares):
+            return part
+        p = self._problem.design.n_features
+        return part.with_full_grams(self._grams(folds, everything(len(folds), p)))
 
     def solve(
         self,
@@ -74,16 +85,16 @@ class HostEngine:
         n_threads = threads.available() if threaded else 1
         dense_lanes = len(lams) if penalty.ridge_rates() is not None else min(len(lams), 12)
         entries = len(folds) * dense_lanes * max(matrix.shape) * model.problem.n_outputs
+        entries = max(entries, len(folds) * matrix.shape[1] ** 2 // 2 * (self._grams is not None))
         n_groups = n_threads * -(-entries // (n_threads * _GROUP_ENTRIES))
         groups = np.array_split(np.arange(len(folds)), min(n_groups, len(folds)))
 
         def work(group: np.ndarray) -> R:
             chosen = folds[group]
-            part = model if len(chosen) == model.problem.n_folds else model.select(chosen)
             begin = None if start is None else start.select(folds=group)
             with np.errstate(all="ignore"):  # the certificate catches what overflow does
                 solution = _solve(
-                    part,
+                    self._select(model, chosen),
                     lanes.select(penalty, chosen),
                     lams,
                     settings,

@@ -5,6 +5,7 @@ import numpy as np
 _PANEL = 32
 # BLAS multiplies without first repacking its operands when m * n * k is at most this.
 _UNPACKED = 10**6
+_CACHED = 2**16
 
 
 def times(v: np.ndarray, matrices: np.ndarray) -> np.ndarray:
@@ -13,7 +14,7 @@ def times(v: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     flat = v.reshape(folds, 1, -1, m)
     rows = flat.shape[2]
     width = _UNPACKED // (rows * m) // _PANEL * _PANEL
-    if rows == 1 or not 0 < width < n or not matrices.flags.c_contiguous:
+    if rows == 1 or not 0 < width < n or matrices.strides[-1] != matrices.itemsize:
         return (flat[:, 0] @ matrices).reshape(*v.shape[:-1], n)
     result = np.empty((folds, rows, n), matrices.dtype)
     whole = n - n % width
@@ -24,6 +25,24 @@ def times(v: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     np.matmul(flat, panels(matrices), out=panels(result))
     np.matmul(flat[:, 0], matrices[..., whole:], out=result[..., whole:])
     return result.reshape(*v.shape[:-1], n)
+
+
+def subtract_product(matrices: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
+    """``matrices -= left @ right``, in pieces that stay in cache."""
+    if matrices.size <= _CACHED:
+        matrices -= left @ right
+        return
+    height = max(_CACHED // matrices.shape[-1], 128)
+    for matrix, tall, wide in zip(matrices, left, right, strict=True):
+        for start in range(0, len(matrix), height):
+            matrix[start : start + height] -= tall[start : start + height] @ wide
+
+
+def widened(values: np.ndarray, size: int, axis: int = -1) -> np.ndarray:
+    """`values` followed by zeros, up to `size` along `axis`."""
+    shape = list(values.shape)
+    shape[axis] = size - shape[axis]
+    return np.concatenate([values, np.zeros(shape, values.dtype)], axis) if shape[axis] else values
 
 
 def diagonal_of(matrices: np.ndarray) -> np.ndarray:

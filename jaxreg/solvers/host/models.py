@@ -1,5 +1,6 @@
 """The loss as the working-set engine uses it: solved on a few features, checked on all."""
 
+import functools
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -60,8 +61,6 @@ class Model:
 
     def begin_round(self, index: np.ndarray) -> int:
         """Prepare for all folds' working sets; say how many `improve` should take together."""
-        if not self.problem.design.matrix.gathers_per_fold:
-            return 1
         return max(_BATCH_ENTRIES // index.shape[1] ** 2, 1)
 
     def improve(
@@ -74,20 +73,30 @@ class Model:
 class LeastSquares(Model):
     """The squared loss, whose Hessian is the same at every point."""
 
-    def __init__(self, problem: Problem, full_grams: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        full_grams: np.ndarray | None = None,
+        null_pull: np.ndarray | None = None,
+    ) -> None:
         super().__init__(problem)
-        residual = problem.weights * (problem.y - problem.null_intercept)
-        self.null_pull = problem.design.transpose_dot(residual)
+        if null_pull is None:
+            residual = problem.weights * (problem.y - problem.null_intercept)
+            null_pull = problem.design.transpose_dot(residual)
+        self.null_pull: np.ndarray = null_pull
         self.full_grams = full_grams  # of all features, for tall data
-        self._grams = FoldGrams(problem)
+
+    @functools.cached_property
+    def _grams(self) -> FoldGrams:
+        return FoldGrams(self.problem)
 
     def select(self, folds: np.ndarray) -> Self:
         grams = None if self.full_grams is None else self.full_grams[folds]
-        return type(self)(self.problem.select(folds), grams)
+        return type(self)(self.problem.select(folds), grams, self.null_pull[folds])
 
     def begin_round(self, index: np.ndarray) -> int:
         if self._looks_up(index):
-            self._grams.include(np.unique(index))  # one wide product for all folds
+            self._grams.shared.include(np.unique(index))  # one wide product for all folds
         return super().begin_round(index)
 
     def pull(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
@@ -125,7 +134,7 @@ class LeastSquares(Model):
             return Factored(self._factor(folds, index))
         if self.full_grams is not None:
             return Gram(self.full_grams[folds])
-        self._grams.include(index[0])
+        self._grams.shared.include(index[0])
         return Gram(self._grams(folds, index))
 
     def _factor(self, folds: np.ndarray, index: np.ndarray) -> np.ndarray:
@@ -133,11 +142,9 @@ class LeastSquares(Model):
         columns *= np.sqrt(self.problem.weights[folds])
         return columns[:, 0]
 
-    def keep_full_grams(self) -> None:
-        """Form every fold's whole Gram, after which no step touches the rows again."""
-        folds, p = np.arange(self.problem.n_folds), self.problem.design.n_features
-        self._grams.include(np.arange(p))
-        self.full_grams = self._grams(folds, everything(len(folds), p))
+    def with_full_grams(self, grams: np.ndarray) -> Self:
+        """The same model given every fold's whole Gram, after which no step touches the rows."""
+        return type(self)(self.problem, grams, self.null_pull)
 
     def evaluate(self, folds: np.ndarray, fits: WorkingSet, free: np.ndarray) -> Evaluation:
         if self.full_grams is None or len(free):

@@ -12,8 +12,12 @@ from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Problem
 from jaxreg.solvers.host import working_set as sets
 from jaxreg.solvers.host.block import Block, Finished
-from jaxreg.solvers.host.homotopy import lasso_rates, predict_path
+from jaxreg.solvers.host.effort import target
 from jaxreg.solvers.host.models import LeastSquares, Model
+from jaxreg.solvers.host.pivoting.at_once import solve_at_once
+from jaxreg.solvers.host.pivoting.homotopy import Homotopy
+from jaxreg.solvers.host.pivoting.rates import net_rates
+from jaxreg.solvers.host.pivoting.stretches import certified
 from jaxreg.solvers.host.working_set import WorkingSet
 from jaxreg.solvers.solution import Settings, Solution
 
@@ -21,8 +25,8 @@ _BLOCK = 10
 _TINY_BLOCK = 25  # where the overhead of a round outweighs its arithmetic
 _NONCONVEX_BLOCK = 4  # each fit must start near the last, to stay on one branch of solutions
 _TREND = 4  # lambdas that the extrapolation looks back over
-_HOMOTOPY_STEPS = 1000  # it cannot stop halfway, so a smaller max_iter rules it out
-_CHECKED_ENTRIES = 2**17
+_PIVOTING_STEPS = 1000  # it cannot stop halfway, so a smaller max_iter rules it out
+_SPARSE_ROWS = 5000  # the homotopy keeps dense copies of held-out rows
 
 
 Progress: TypeAlias = Callable[[int], object]  # told how many lanes have been solved
@@ -45,11 +49,78 @@ def follow_path(
     start: Solution | None,
     progress: Progress,
 ) -> Solution:
+    """The fits at `lams`, over the features that any of them uses."""
+    parts = _parts(model, penalty, lams, settings, start, progress)
+    return _collect(parts, model.problem, len(lams))
+
+
+def _parts(
+    model: Model,
+    penalty: Penalty,
+    lams: np.ndarray,
+    settings: Settings,
+    start: Solution | None,
+    progress: Progress,
+) -> list[tuple[slice, Finished]]:
+    """Go by pivoting as far as it gets, and by blocks from there."""
+    problem = model.problem
+    parts, needs_fewer_folds = _by_pivoting(model, penalty, len(lams), settings, start, progress)
+    first = parts[-1][0].stop if parts else 0
+    if first == len(lams):
+        return parts
+    if first:
+        start = _collect(parts, problem, first).select(lams=slice(-1, None))
+    penalty, lams = lanes.select(penalty, lams=slice(first, None)), lams[first:]
+    for folds in np.array_split(np.arange(problem.n_folds), 1 + needs_fewer_folds):
+        if needs_fewer_folds:
+            begin = None if start is None else start.select(folds)
+            own = lanes.select(penalty, folds)
+            rest = _parts(model.select(folds), own, lams, settings, begin, progress)
+        else:
+            rest = _by_blocks(model, penalty, lams, settings, start, progress)
+        parts += [
+            (slice(first + span.start, first + span.stop), part._replace(folds=folds[part.folds]))
+            for span, part in rest
+        ]
+    return parts
+
+
+def _by_pivoting(
+    model: Model,
+    penalty: Penalty,
+    n_lams: int,
+    settings: Settings,
+    start: Solution | None,
+    progress: Progress,
+) -> tuple[list[tuple[slice, Finished]], bool]:
+    problem, (n, p) = model.problem, model.problem.design.matrix.shape
+    if not isinstance(model, LeastSquares) or problem.n_outputs > 1:
+        return [], False
+    dense = model.full_grams is not None or problem.design.matrix.n_stored >= n * p
+    rates = net_rates(penalty, problem.n_folds, n_lams)
+    if rates is None or settings.max_iter < _PIVOTING_STEPS or not (dense or n <= _SPARSE_ROWS):
+        return [], False
+    if stretch := solve_at_once(model, rates, target(settings)):
+        homotopy, stretches = None, iter([stretch])
+    else:
+        homotopy = Homotopy(model, rates, target(settings))
+        stretches = homotopy.follow(start and start.over_all_features(p).coef[:, 0, 0])
+    parts = []
+    for span, part in certified(model, penalty, stretches, settings):
+        parts.append((span, part))
+        progress(part.gap.size)
+    return parts, homotopy is not None and homotopy.needs_fewer_folds
+
+
+def _by_blocks(
+    model: Model,
+    penalty: Penalty,
+    lams: np.ndarray,
+    settings: Settings,
+    start: Solution | None,
+    progress: Progress,
+) -> list[tuple[slice, Finished]]:
     p = model.problem.design.n_features
-    unhurried = start is None and settings.max_iter >= _HOMOTOPY_STEPS
-    rates = lasso_rates(model, penalty, len(lams)) if unhurried else None
-    if rates is not None and isinstance(model, LeastSquares):
-        return _check_homotopy(model, penalty, rates, settings, progress)
     points = [_origin(model, penalty, start, lams[0])]
     results: list[tuple[slice, Finished]] = []
     for span in _spans(lams, penalty, model.problem):
@@ -57,37 +128,13 @@ def follow_path(
         here = lams[span]
         kept = sorted({max(len(here) - _TREND, 0), len(here) - 1})
         fits = _predict(block, points[0], points[-1], here, penalty.convex)
-        parts = list(
-            block.solve(
-                fits,
-                "cold" if start is None and span.start == 0 else "near",
-                kept,
-            )
-        )
+        cold = start is None and span.start == 0
+        parts = list(block.solve(fits, "cold" if cold else "near", kept))
         results += [(span, part._replace(pull=part.gap)) for part in parts]
         progress(model.problem.n_folds * len(here))
         if span.stop < len(lams):
             points = [*points, *_points(parts, kept, here, p)][-2:]
-    return _collect(results, (model.problem.n_folds, len(lams), model.problem.n_outputs), p)
-
-
-def _check_homotopy(
-    model: LeastSquares, penalty: Penalty, rates: np.ndarray, settings: Settings, progress: Progress
-) -> Solution:
-    problem, p = model.problem, model.problem.design.n_features
-    columns, coef = predict_path(model, rates)
-    n_folds, n_lams = coef.shape[:2]
-    results = []
-    width = max(_CHECKED_ENTRIES // (n_folds * p), _BLOCK)
-    for span in (slice(first, first + width) for first in range(0, n_lams, width)):
-        part = coef[:, span]
-        features = np.broadcast_to(columns, (n_folds, len(columns)))
-        intercept = np.repeat(problem.null_intercept, part.shape[1], axis=1)
-        fits = WorkingSet(features, part, part, intercept, 0 * part[:, :1])
-        block = Block(model, lanes.select(penalty, lams=span), settings)
-        results += [(span, done) for done in block.solve(fits, "exact", [])]
-        progress(n_folds * part.shape[1])
-    return _collect(results, (n_folds, n_lams, 1), p)
+    return results
 
 
 def _spans(lams: np.ndarray, penalty: Penalty, problem: Problem) -> Iterator[slice]:
@@ -155,7 +202,8 @@ def _points(parts: list[Finished], kept: list[int], lams: np.ndarray, p: int) ->
     return [_Point(lams[lane], *(a[:, i, None] for a in arrays)) for i, lane in enumerate(kept)]
 
 
-def _collect(results: list[tuple[slice, Finished]], shape: tuple[int, ...], p: int) -> Solution:
+def _collect(results: list[tuple[slice, Finished]], problem: Problem, n_lams: int) -> Solution:
+    shape, p = (problem.n_folds, n_lams, problem.n_outputs), problem.design.n_features
     columns, position = sets.pool(*(part.fits.features for _, part in results), n_features=p)
     coef, intercept = np.zeros((*shape, len(columns))), np.zeros((*shape, 1))
     gap, (status, n_iter) = np.zeros(shape[:2]), np.zeros((2, *shape[:2]), np.int32)

@@ -109,6 +109,6 @@ def pool(*indexes: np.ndarray, n_features: int) -> tuple[np.ndarray, np.ndarray]
     for index in indexes:
         used[index] = True
     columns = np.flatnonzero(used)
-    position = np.empty(n_features, int)
+    position = np.full(n_features, -1)
     position[columns] = np.arange(len(columns))
     return columns, position

@@ -1,0 +1,112 @@
+"""Block pivoting: an elastic net on a working set, by guessing its support and mending the guess.
+
+Each iteration solves for the guessed support and signs, then drops the coefficients that came out
+with the wrong sign and admits the features pulled hardest past their thresholds.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxreg.solvers.host.pivoting.tableau import Tableau
+
+# The least ridge, which keeps systems with dependent columns solvable. Iterating corrects for it.
+DAMPING = 1e-7
+# Admitting every violator at once overshoots on correlated columns, and can exceed the rank.
+_ADMITTED = 0.25  # the share of the worst violation that a feature must reach
+_WAIT = 0.03
+_PATIENCE = 12  # iterations after which that share rises, to break cycles
+_MAX_ITER = 40
+_EPS = float(np.finfo(float).eps)
+
+
+class Net(NamedTuple):
+    """Elastic nets on unit columns. Arrays broadcast to (folds, lambdas, slots)."""
+
+    thresholds: np.ndarray
+    ridge: np.ndarray
+    null: np.ndarray  # the objective that `tol` is relative to
+    tol: float
+
+    def select(self, folds: slice) -> "Net":
+        return Net(self.thresholds[folds], self.ridge[folds], self.null[folds], self.tol)
+
+    def slack(self, coef: np.ndarray) -> np.ndarray:
+        """The residual that keeps the certificate's gap and residual under `tol`."""
+        size, reach, allowed = abs(coef), np.sqrt(2 * self.null), self.tol * self.null
+        cost = np.vecdot(size, self.thresholds)[..., None] + 1e-3 * self.null
+        # The gap is linear in the residual for a lasso, but quadratic where there is a ridge term.
+        linear = self.thresholds * (0.3 * allowed / cost)
+        quadratic = np.sqrt(self.ridge.min(axis=-1, keepdims=True) * (allowed / size.shape[-1]))
+        rounding = 2 * _EPS * (reach + size.sum(axis=-1, keepdims=True))
+        least = np.maximum(quadratic, rounding)
+        return np.minimum(np.maximum(linear, least), np.maximum(0.8 * self.tol * reach, rounding))
+
+
+class Pivoted(NamedTuple):
+    coef: np.ndarray
+    settled: bool
+    n_iter: int
+    drifted: bool  # whether the start was off on its own support
+    n_idle: int  # iterations that changed no support, and only made up for the tableau's errors
+
+
+def pivot(tableau: Tableau, net: Net, coef: np.ndarray, pull: np.ndarray, fresh: bool) -> Pivoted:
+    """Solve from `coef`, where the negative loss gradient is `pull`.
+
+    A `fresh` start is another lambda's fit, whose pull says little about these lambdas' supports.
+    """
+    results = [
+        _pivot(part, net.select(folds), coef[folds], pull[folds], fresh)
+        for folds, part in tableau.in_cache()
+    ]
+    coefs, settled, n_iter, drifted, n_idle = zip(*results, strict=True)
+    return Pivoted(np.concatenate(coefs), all(settled), max(n_iter), any(drifted), max(n_idle))
+
+
+def _pivot(tableau: Tableau, net: Net, coef: np.ndarray, pull: np.ndarray, fresh: bool) -> Pivoted:
+    thresholds = net.thresholds
+    held = thresholds * np.sign(coef)
+    coef = coef + np.zeros(held.shape)
+    active, residual = coef != 0, pull - held - net.ridge * coef
+    n_iter, n_idle, drifted = 0, 0, False
+    if fresh:
+        step = tableau.newton(net.ridge, DAMPING)
+        move, fall = step(active, residual * active, np.ones(1, bool))
+        coef += move
+        residual -= fall
+    slack = net.slack(coef)
+    limit = slack + thresholds * ~active
+    for n_iter in range(fresh, _MAX_ITER):
+        size = abs(residual)
+        excess = size - limit
+        worst = excess.max(axis=-1, keepdims=True)
+        leaving = (coef * held < 0).ravel().nonzero()[0]
+        going = ~(worst <= 0)
+        going.put(leaving // coef.shape[-1], True)
+        if not going.any():
+            return Pivoted(coef * active, True, n_iter, drifted, n_idle)
+        if n_iter == 0:
+            step, drifted = tableau.newton(net.ridge, DAMPING), (excess * active).max() > 0
+        share = 1 - (1 - _ADMITTED) * 0.8 ** max(n_iter - _PATIENCE, 0)
+        joining = ((excess > np.maximum(share * worst, 0)) > active).ravel().nonzero()[0]
+        n_idle += not len(joining) + len(leaving)
+
+        changed = np.concatenate([joining, leaving])
+        joins, before = ~active.take(changed), residual.take(changed)
+        threshold = thresholds.take(changed)
+        holding = np.copysign(threshold, before) * joins
+        after = before + held.take(changed) - holding
+        residual.put(changed, after)
+        held.put(changed, holding)
+        active.put(changed, joins)
+        limit.put(changed, slack.take(changed) + threshold * ~joins)
+
+        goal = residual * (active & going)
+        if tableau.is_large:  # small residuals can wait, which keeps the products sparse
+            goal *= size > np.maximum(_WAIT * worst.max(), 0.7 * slack)
+        goal.put(changed, np.where(joins, after, -coef.take(changed)))
+        move, fall = step(active, goal, going)
+        coef += move
+        residual -= fall
+    return Pivoted(coef, False, n_iter, drifted, n_idle)

@@ -1,0 +1,49 @@
+"""Which features will enter the support next, and so how far a homotopy's next step should go."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+MARGIN = 0.99  # a feature counts as entering once its pull is this near its threshold
+_ENTRANTS = 16  # that one step should bring, and one more for every...
+_SLOTS_PER_ENTRANT = 12
+
+
+class Point(NamedTuple):
+    level: float
+    pressure: np.ndarray  # each feature's signed pull over its threshold: (folds, features)
+
+
+def entry_shares(here: Point, before: Point | None) -> np.ndarray:
+    """The share of the present level at which each feature is expected to enter.
+
+    While the support stays, the pull is linear in the level: ``base + share * slope``.
+    """
+    if before is None or before.level <= here.level * (1 + 1e-6):
+        return abs(here.pressure) / MARGIN
+    base = (here.pressure - before.pressure) * (before.level / (before.level - here.level))
+    slope = (here.pressure - base) * np.sign(base)
+    return abs(base) / np.maximum(MARGIN - slope, 1e-9)
+
+
+def step_share(shares: np.ndarray, n_slots: int, least: float) -> float:
+    """The share, at least `least`, down to which no fold expects too many features to enter."""
+    count = _ENTRANTS + n_slots // _SLOTS_PER_ENTRANT
+    shares = shares[:, shares.max(axis=0) > least]
+    if shares.shape[1] <= count:
+        return least
+    return max(np.partition(shares, -count)[:, -count].max(), least)
+
+
+def likeliest(shares: np.ndarray, cutoff: float) -> np.ndarray:
+    """Equally many features for each fold: those above `cutoff`, and then the next likeliest.
+
+    Features with a negative share are never picked, and each fold has equally many of those.
+    """
+    count = int((shares > cutoff).sum(axis=1).max())
+    if count == 0:
+        return np.zeros((len(shares), 0), int)
+    candidates = np.flatnonzero(shares.max(axis=0) > 0.9 * cutoff)
+    if (shares[:, candidates] >= 0).sum(axis=1).min() < count:
+        candidates = np.arange(shares.shape[1])
+    return candidates[np.argpartition(shares[:, candidates], -count)[:, -count:]]
