@@ -1,7 +1,7 @@
 """What every loss offers. A loss sees the linear predictor, never the design."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from jaxreg.backend import Array, lane_sum, namespace
 
@@ -49,6 +49,10 @@ class Loss:
     def defect(self, y: Array, w: Array) -> str | None:
         """Why these weighted rows cannot be fitted with an intercept, if they cannot."""
         return None
+
+    def for_rows(self, y: Array, w: Array) -> Self:
+        """The same loss, prepared for many calls with just these `y` and `w`."""
+        return self
 
     def pointwise(self, eta: Array, y: Array) -> Array:
         raise NotImplementedError

@@ -13,7 +13,8 @@ _TRIANGLE = np.triu(np.ones((_RUN, _RUN)))
 def safe_exp(x: Array) -> Array:
     """Levels off far beyond any fit, so that a row of weight zero never gives ``0 * inf``."""
     xp = namespace(x)
-    return xp.exp(xp.minimum(x, 0.45 * float(np.log(xp.finfo(x.dtype).max))))
+    capped = xp.minimum(x, 0.45 * float(np.log(xp.finfo(x.dtype).max)))
+    return np.exp(capped, out=capped) if isinstance(capped, np.ndarray) else xp.exp(capped)
 
 
 def sigmoid(x: Array) -> Array:

@@ -6,7 +6,7 @@ the d tied events for the l-th of them, and gives each the tied events' mean wei
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -67,6 +67,7 @@ class Cox(Loss):
     """y has the columns time and event. Predictions are relative risks, ``exp(eta)``."""
 
     efron: bool = static()
+    events: _Events | None = None  # set by `for_rows`
 
     name = "cox"
     has_intercept = False
@@ -105,7 +106,12 @@ class Cox(Loss):
     def defect(self, y: Array, w: Array) -> str | None:
         return None if (w * y[1]).any() else "they hold no event"
 
+    def for_rows(self, y: Array, w: Array) -> Self:
+        return type(self)(self.efron, self._events(y, w))
+
     def _events(self, y: Array, w: Array) -> _Events:
+        if self.events is not None:
+            return self.events
         order, back, first, after = y[2:].astype(np.int32)
         w = namespace(w, y).take(w, order, axis=-1)
         is_event = y[1][order] * (w > 0)

@@ -104,10 +104,9 @@ class OwnHessians(Descent):
     first_aim = 3e-3
 
     def _step(self, effort: Effort) -> tuple[Outcome, np.ndarray]:
-        position = self._position
-        return newton_step(
-            position.rows, self._penalty, position.here, self._curvature(...), effort
-        )
+        rows = self._position.rough_rows()
+        curvature = self._curvature(...).astype(rows.eta.dtype, copy=False)
+        return newton_step(rows, self._penalty, self._position.here, curvature, effort)
 
 
 class SharedHessian(Descent):

@@ -23,7 +23,7 @@ class Position:
         for piece in penalty.pieces:  # an extrapolated start may be out of bounds
             coef = piece.proximal_map(0.0)(coef)
         self._place(coef, start.intercept, rough=effort.stalls == 0)
-        self._expected = None
+        self._first_rows, self._expected = self.rows, None
         if problem.loss.residual_only:
             self._expected = 0.9 * self.rows.derivative(self.rows.eta)
 
@@ -36,6 +36,12 @@ class Position:
         """Go on in float64."""
         if self.rows.rough:
             self._place(self.here.coef, self.here.intercept, rough=False)
+
+    def rough_rows(self) -> Rows:
+        """The current predictor in the first precision, which is enough to steer by."""
+        rows = self._first_rows
+        rows.eta = self.rows.eta.astype(rows.problem.dtype, copy=False)
+        return rows
 
     def noise(self) -> np.ndarray | float:
         """The error, in units of the aim, that float32 can hide."""

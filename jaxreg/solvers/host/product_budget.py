@@ -1,4 +1,4 @@
-"""When Hessian products with sparse columns are cheaper than a stored Hessian."""
+"""When products with the columns are cheaper than a stored Hessian."""
 
 import numpy as np
 
@@ -15,19 +15,30 @@ class ProductBudget:
 
     def __init__(self) -> None:
         self._expected = 50.0
-        self.hessians = 1.0  # that the last stored attempt formed in each fold
+        self.hessians = 1.5  # that the last stored attempt formed in each fold
 
-    def allowance(self, columns: Matrix, penalty: Penalty, coef: np.ndarray, size: int) -> int:
-        """The products to try for `coef` on `columns` before storing a Hessian of `size`, or 0."""
-        (n, m), (folds, n_lams, k, _) = columns.shape, coef.shape
-        stored = columns.n_stored / folds
-        if not is_piecewise_quadratic(penalty) or stored >= n * m / folds:
+    def allowance(
+        self, matrix: Matrix, columns: Matrix, penalty: Penalty, coef: np.ndarray, size: int
+    ) -> int:
+        """The products to try on `columns` of `matrix` before storing a Hessian of `size`, or 0."""
+        if not is_piecewise_quadratic(penalty):
             return 0
-        product = 200 / folds + k * ((2 + n_lams) * stored / 2000 + n_lams * (n + 8 * m) / 600)
-        forming = stored**2 / n / 100 + size**2 / 50 + size**3 / 60_000
-        iterations = 100 * (40 / folds + n_lams * (size / 100 + size**2 / 20_000))
+        n, (folds, n_lams, k, m) = matrix.shape[0], coef.shape
+        lanes, stored = n_lams * k, columns.n_stored / (1 if m == matrix.shape[1] else folds)
+        product = 200 / folds + lanes * (n + 8 * m) / 600
+        if stored < n * m:
+            product += (2 + lanes) * stored / 2000
+            forming = stored**2 / n / 100 + size**2 / 50
+        else:
+            product += (4 + lanes) * stored / 25_000
+            if any(term.kind == "l1" for term in penalty.terms):
+                product *= 2.5  # dense columns are correlated, and faces then change slowly
+            forming = n * size * (min(size, 4 * n) / (80_000 if k == 1 else 40_000) + 1 / 500)
+        rank = min(size, 2 * n * k)
+        forming += rank**3 / 60_000
+        iterations = 100 * (40 / folds + n_lams * size / 100 + (4 + n_lams) * size * rank / 30_000)
         even = (self.hessians * forming + self.hessians**0.5 * iterations) / product
-        return int(2 * even) if even > self._expected else 0
+        return int(1.5 * even) if even > self._expected else 0
 
     def record(self, n_products: int, error: np.ndarray) -> None:
         self._expected = max(n_products * (1.5 if (error > 1).any() else 1), 0.7 * self._expected)

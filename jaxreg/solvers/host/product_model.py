@@ -40,7 +40,7 @@ def newton_step(
 
     def product(move: np.ndarray) -> np.ndarray:
         response = in_rows(rows.change(move, shift_for(move)))
-        return design.transpose_dot(response, balanced=True).astype(float)
+        return design.transpose_dot(response, balanced=True).astype(float, copy=False)
 
     own = weights * (1 - curvature) if loss.relative_outputs else weights
     diagonal = np.maximum(_diagonal(rows, own), 1e-6 * effort.curvature)
@@ -70,7 +70,9 @@ def least_squares_by_products(
     design = problem.design.take_per_fold(start.features)
     limit = effort.max_iter
     if form_for(problem.design.matrix, m) is not MatrixFree:
-        limit = min(limit, budget.allowance(design.matrix, penalty, start.coef, m))
+        limit = min(
+            limit, budget.allowance(problem.design.matrix, design.matrix, penalty, start.coef, m)
+        )
     if not limit:
         return None
 

@@ -1,7 +1,7 @@
 """Losses other than the squared one: proximal Newton over the same quadratic subproblem.
 
-On sparse columns, Hessian products are tried first. Otherwise a fold's lambdas share one stored
-Hessian, and the lanes that it fails to finish go on in narrower and narrower teams.
+Hessian products are tried first where they look cheaper. Otherwise a fold's lambdas share one
+stored Hessian, and the lanes that it fails to finish go on in narrower and narrower teams.
 """
 
 import dataclasses
@@ -24,6 +24,7 @@ from jaxreg.solvers.host.working_set import WorkingSet
 
 _SECOND_WIDTH = 3
 _ROW_ENTRIES = 2**19  # predictors to work on at once
+_HESSIAN_ENTRIES = 2**19  # more would fall out of the cache
 _COLUMN_ENTRIES = 2**22  # of X, gathered or weighted at once
 
 
@@ -46,16 +47,22 @@ class GeneralLoss(Model):
         self._budget = ProductBudget()
 
     def begin_round(self, index: np.ndarray) -> int:
-        k, m = self.problem.n_outputs, index.shape[1]
-        if k > 1 and k * m > (400 if m == self.problem.design.n_features else 100):
-            return 1  # folds would have to model each other's entries
-        return min(super().begin_round(index), self._batch(m, 10))
+        (n, p), k, m = self.problem.design.matrix.shape, self.problem.n_outputs, index.shape[1]
+        if m == p:  # nothing is gathered, and products serve all folds at once
+            return max(_ROW_ENTRIES // (10 * k * max(n, p)), 1)
+        # With several outputs, folds would have to model each other's entries.
+        return 1 if k > 1 and k * m > 100 else self._batch(m, 10)
 
     def _batch(self, m: int, width: int) -> int:
+        """How many stored Hessians to work with at once."""
         matrix, k = self.problem.design.matrix, self.problem.n_outputs
         (n, p), size = matrix.shape, k * m
-        by_columns = _COLUMN_ENTRIES / max(size * matrix.n_stored / p, size**2)
-        return max(int(min(_ROW_ENTRIES / (width * k * n), by_columns)), 1)
+        limits = (
+            _ROW_ENTRIES / (width * k * n),
+            _COLUMN_ENTRIES / max(size * matrix.n_stored / p, 1),
+            _HESSIAN_ENTRIES / (size * min(size, 2 * k * n)),
+        )
+        return max(int(min(limits)), 1)
 
     def improve(
         self, folds: np.ndarray, penalty: Penalty, start: WorkingSet, effort: Effort
@@ -70,13 +77,16 @@ class GeneralLoss(Model):
         problem, (_, n_lams, k, m) = self._on(folds, start.features), start.coef.shape
         entries = wanted_entries(penalty, start.coef, start.pull, effort)
         size = k * m if entries is None else len(entries)
-        form = stored_form(problem, size, self.problem.design.matrix)
+        matrix = self.problem.design.matrix
+        form = stored_form(problem, size, matrix)
         if form is MatrixFree:
             return OwnHessians(problem, penalty, start, effort).run()
 
         unknown = np.full_like(effort.aim, np.inf)
         result = Improvement(start.coef, start.intercept, unknown, 0 * start.coef, start.drift, 0)
-        if products := self._budget.allowance(problem.design.matrix, penalty, start.coef, size):
+        if products := self._budget.allowance(
+            matrix, problem.design.matrix, penalty, start.coef, size
+        ):
             limited = effort._replace(max_iter=min(effort.max_iter, products))
             result = OwnHessians(problem, penalty, start, limited).run()
             self._budget.record(result.n_iter, result.error)

@@ -4,6 +4,7 @@ Predictors are updated by their changes, so rounding errs independently from row
 out of the gradient. The certificate is in float64 regardless.
 """
 
+import dataclasses
 import functools
 from typing import NamedTuple
 
@@ -32,6 +33,9 @@ class Rows:
         self, problem: Problem, coef: np.ndarray, intercept: np.ndarray, rough: bool
     ) -> None:
         self.rough = rough and _suits_float32(problem)
+        problem = dataclasses.replace(
+            problem, loss=problem.loss.for_rows(problem.y, problem.weights)
+        )
         self.problem = as_floats(problem, np, np.float32) if self.rough else problem
         self.eta = problem.predict(coef, intercept).astype(self.problem.dtype, copy=False)
 
