@@ -8,6 +8,7 @@ the d tied events for the l-th of them, and gives each the tied events' mean wei
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
+import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import (
@@ -93,7 +94,7 @@ class Cox(Loss):
         keys = xp.stack([time, event == 1])[:, order]
         run = xp.append(True, (keys[:, 1:] != keys[:, :-1]).any(axis=0)).cumsum()
         first, after = (xp.searchsorted(run, run, side=side) for side in ("left", "right"))
-        event = xp.where(invalid, xp.nan, event == 1) if is_traced(invalid) else event == 1
+        event = jnp.where(invalid, np.nan, event == 1) if is_traced(invalid) else event == 1
         fields = [time, event, order, xp.argsort(order), first, after]
         return Response(namespace(event).stack(fields), 1, True)
 
