@@ -103,6 +103,16 @@ def test_sparse_folds_by_products_equal_dense_folds(monkeypatch, loss):
     assert_allclose(sparse.best.coef, dense.best.coef, atol=1e-6)
 
 
+@pytest.mark.parametrize("lam", [0, 1e-3, 1])
+@pytest.mark.parametrize("loss", ["huber", "logistic", "poisson", "multinomial"])
+def test_dense_ridge_by_products_is_optimal(products_only, loss, lam):
+    X, signal = correlated(500, 20)
+    y, X = response(loss, signal), X * np.geomspace(0.01, 100, 20)
+    fit = jr.fit(X, y, jr.ridge(lam), loss=loss)
+    slopes = SLOPES[loss](fit.linear_predictor(X), y) / len(y)
+    assert_allclose(X.T @ slopes, -lam * fit.coef, atol=1e-8)
+
+
 @pytest.mark.parametrize("unit", [1e-25, 1, 1e25])
 @pytest.mark.parametrize("loss", ["logistic", "poisson", "multinomial"])
 def test_float32_steps_on_many_rows_leave_a_float64_answer(loss, unit):

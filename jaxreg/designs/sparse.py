@@ -24,8 +24,6 @@ class SparseMatrix:
     column_starts: Array
     shape: tuple[int, int] = static()
 
-    gathers_per_fold = True
-
     @classmethod
     def from_scipy(cls, matrix: Any) -> Self:
         matrix = matrix.tocsc()

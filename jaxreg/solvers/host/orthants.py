@@ -29,6 +29,9 @@ def conjugate_gradients(
     hessian: MatrixFree, penalty: Penalty, coef: np.ndarray, pull: np.ndarray, effort: Effort
 ) -> Outcome:
     """Minimize from `coef`, which is within bounds, where the quadratic's pull is `pull`."""
+    rates = penalty.ridge_rates()
+    if rates is not None and np.isfinite(rates).all():
+        return _without_faces(hessian, rates, coef, pull, effort)
     lanes = _Lanes(hessian, penalty, coef, pull)
     done, n_iter = np.zeros(coef.shape[:2], bool), 0
     while True:
@@ -46,6 +49,29 @@ def conjugate_gradients(
         n_iter += 1
     subgradient = lanes.pull + lanes.ridge * lanes.coef - residual
     return Outcome(lanes.coef, subgradient, 0.0, abs(residual), error, 0 * coef[:, :1], n_iter)
+
+
+def _without_faces(
+    hessian: MatrixFree, rates: np.ndarray, coef: np.ndarray, pull: np.ndarray, effort: Effort
+) -> Outcome:
+    """Ridge alone needs none of the bookkeeping, which can cost more than the products."""
+    coef, residual, steps = coef.copy(), pull - rates * coef, 1 / (hessian.diagonal() + rates)
+    direction, before, n_iter = np.zeros_like(coef), np.full(coef.shape[:2], np.inf), 0
+    while True:
+        checkpoint()
+        error = effort.error(coef, abs(residual))
+        if not (error > 1).any() or n_iter >= effort.max_iter:
+            break
+        descent = residual * steps
+        energy = _dot(residual, descent)
+        direction *= (energy / before)[..., None, None]
+        direction += descent
+        response = hessian.product(direction) + rates * direction
+        length = _length(energy, direction, response)[..., None, None] * (error > 1)
+        coef += length * direction
+        residual -= length * response
+        before, n_iter = energy + _TINY, n_iter + 1
+    return Outcome(coef, rates * coef, 0.0, abs(residual), error, 0 * coef[:, :1], n_iter)
 
 
 class _Lanes:
@@ -97,9 +123,7 @@ class _Lanes:
         response = self._product(direction)
         if self._has_ridge:
             response += self.ridge * direction
-        # A direction without curvature gets a long step, which an edge will cut short.
-        bend = np.maximum(_dot(direction, response), 1e-12 * energy + _TINY)
-        length = np.where(landing, 1, energy / bend * ~done)[..., None, None]
+        length = np.where(landing, 1, _length(energy, direction, response) * ~done)[..., None, None]
         self.coef += length * direction
         self.pull -= length * response
         self._energy = np.where(done, np.inf, energy + _TINY)
@@ -131,6 +155,11 @@ class _Lanes:
         self._high[lanes] = np.where(free & (slope < 0), np.minimum(upper, 0), upper)
         self._steps[lanes] = free * self._inverse[lanes]
         self._anchor[lanes], self._anchor_pull[lanes], self._energy[lanes] = coef, pull, np.inf
+
+
+def _length(energy: np.ndarray, direction: np.ndarray, response: np.ndarray) -> np.ndarray:
+    """A direction without curvature gets a long step, which an edge or a search cuts short."""
+    return energy / np.maximum(_dot(direction, response), 1e-12 * energy + _TINY)
 
 
 def _dot(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -89,9 +89,12 @@ def least_squares_by_products(
 def _diagonal(rows: Rows, weights: np.ndarray) -> np.ndarray:
     """Each column's weighted sum of squares, about its weighted mean if the design is centred."""
     problem, design = rows.problem, rows.problem.design
+    total = weights.sum(axis=-1, keepdims=True, dtype=float)
+    if design.matrix.n_stored in (size := design.n_rows * design.n_features, size * len(weights)):
+        return total * design.variance  # close enough for full columns, and spares a copy of them
     first, second = (
         matrix.transpose_dot(weights).astype(float) for matrix in (design.matrix, rows.squares)
     )
     if problem.fit_intercept or not problem.loss.has_intercept:
-        second -= first**2 / (weights.sum(axis=-1, keepdims=True, dtype=float) + 1e-300)
+        second -= first**2 / (total + 1e-300)
     return second * design.gain**2
