@@ -1,0 +1,145 @@
+"""The CPU engine's own machinery: the tableau, its ways out, shared Grams and cancellation."""
+
+import threading
+import time
+from concurrent.futures import CancelledError
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxreg
+from jaxreg.designs import DenseMatrix
+from jaxreg.solvers.host import engine, grams, path, threads
+from jaxreg.solvers.host.block import Block
+from jaxreg.solvers.host.pivoting import exchange, homotopy
+from jaxreg.solvers.host.pivoting.tableau import Tableau
+
+
+def regression(n, p, kind="factor", seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((n, p)) + rng.standard_normal((n, 1))
+    if kind == "duplicates":
+        X[:, p // 2 :] = X[:, rng.integers(p // 2, size=p - p // 2)]
+    if kind == "units":
+        X *= 10 ** rng.uniform(-1, 1, p)
+    return X, X[:, : p // 3] @ rng.standard_normal(p // 3) + 3 * rng.standard_normal(n)
+
+
+def violation(X, y, fits, l1_ratio, weights=1.0):
+    """The worst failure of the optimality conditions, in the units of X and y."""
+    lams = fits.lams[:, None]
+    residual = y - fits.coef @ X.T - fits.intercept[:, None]
+    pull = residual @ X / len(X) - lams * (1 - l1_ratio) * weights * fits.coef
+    threshold = lams * l1_ratio * weights
+    off = np.maximum(abs(pull) - threshold, 0)
+    error = np.where(fits.coef == 0, off, abs(pull - threshold * np.sign(fits.coef)))
+    return (error / X.std(axis=0)).max() / y.std()
+
+
+def net(l1_ratio, weights=None):
+    return lambda lam: jaxreg.elastic_net(lam, l1_ratio, weights)
+
+
+@pytest.fixture
+def rounds(monkeypatch):
+    """The calls that fell to the general rounds."""
+    calls, solve = [], Block.solve
+    monkeypatch.setattr(Block, "solve", lambda *args: calls.append(1) or solve(*args))
+    return calls
+
+
+def test_a_tableau_follows_sweeps_and_new_features():
+    rng = np.random.default_rng(0)
+    columns = rng.standard_normal((2, 12, 30))
+    gram = columns[:, :8] @ columns[:, :8].mT
+    tableau, ridge = Tableau(gram, 12, rough=False), np.full((2, 1, 10), 0.5)
+    tableau.sweep_leading(3, ridge[..., :8])
+    columns[:, 7] = columns[:, 11]
+    tableau.replace(np.tile([7, 8, 9], (2, 1)), columns[:, 7:10] @ columns[:, :10].mT)
+    tableau.sweep(rng.random((2, 1, 10)) < 0.5, ridge)
+
+    active, goal = rng.random((2, 4, 10)) < 0.5, rng.standard_normal((2, 4, 10))
+    step = tableau.newton(ridge.repeat(4, axis=1), damping=0.0)
+    move, fall = step(active, goal, np.ones(1, bool))
+    hessian = columns[:, :10] @ columns[:, :10].mT + 0.5 * np.eye(10)
+    assert_allclose(fall, move @ hessian, atol=1e-10)
+    assert_allclose(np.where(active, fall, move), goal, atol=1e-10)
+
+
+@pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
+@pytest.mark.parametrize("kind", ["factor", "duplicates", "units"])
+@pytest.mark.parametrize("shape", [(80, 20), (300, 130), (40, 90), (60, 400), (320, 700)])
+def test_pivoting_alone_solves_a_path(shape, kind, l1_ratio, rounds):
+    X, y = regression(*shape, kind)
+    fits = jaxreg.path(X, y, net(l1_ratio), min_ratio=3e-3)
+    assert violation(X, y, fits, l1_ratio) < 1e-6
+    assert not rounds
+
+
+@pytest.mark.parametrize("shape", [(80, 20), (300, 200), (60, 400)])
+def test_uneven_and_zero_weights_on_a_coarse_grid(shape):
+    X, y = regression(*shape)
+    weights = np.random.default_rng(1).uniform(0.2, 5, shape[1]) * (np.arange(shape[1]) > 2)
+    for l1_ratio in (1.0, 0.7):
+        fits = jaxreg.path(X, y, net(l1_ratio, weights), [3.0, 0.5, 0.5, 0.01])
+        assert violation(X, y, fits, l1_ratio, weights) < 1e-6
+
+
+def test_the_rounds_take_over_from_a_support_far_wider_than_the_rows(rounds):
+    X, y = regression(30, 1500)
+    fits = jaxreg.path(X, y, net(0.01), n_lams=30, min_ratio=1e-3)
+    assert rounds
+    assert violation(X, y, fits, 0.01) < 1e-6
+
+
+@pytest.mark.filterwarnings("ignore::jaxreg.GridEdgeWarning")
+@pytest.mark.parametrize(
+    ("module", "limit", "value", "shape"),
+    [
+        (homotopy, "_ROOM", 0, (80, 300)),
+        (exchange, "_MAX_ITER", 3, (80, 300)),
+        (engine, "_GRAM_ENTRIES", 0, (150, 40)),
+    ],
+)
+def test_each_way_out_gives_the_scores_of_the_rounds(module, limit, value, shape, monkeypatch):
+    X, y = regression(*shape)
+    with monkeypatch.context() as patch:
+        patch.setattr(path, "net_rates", lambda *_: None)
+        expected = jaxreg.cross_validate(X, y, jaxreg.lasso, n_lams=30, cv=7)
+    monkeypatch.setattr(module, limit, value)
+    found = jaxreg.cross_validate(X, y, jaxreg.lasso, n_lams=30, cv=7)
+    assert found.converged
+    assert_allclose(found.scores, expected.scores, rtol=1e-4)
+
+
+def test_the_shared_gram_stays_right_as_it_forgets(monkeypatch):
+    monkeypatch.setattr(grams, "_ALWAYS_KEPT", 0)
+    rng = np.random.default_rng(0)
+    X, weights = rng.standard_normal((20, 2000)), rng.random(20)
+    shared = grams.SharedGram(DenseMatrix(X), weights)
+    for _ in range(12):
+        wanted = np.sort(rng.choice(2000, 150, replace=False))
+        shared.include(wanted)
+        shared.read(wanted, wanted, found := np.empty((150, 150)))
+        assert_allclose(found, X[:, wanted].T * weights @ X[:, wanted], atol=1e-12)
+
+
+def test_an_interrupt_stops_the_other_workers():
+    started, stopped = threading.Event(), []
+
+    def work(job):
+        if job == 0:
+            started.wait()
+            raise KeyboardInterrupt
+        started.set()
+        try:
+            for _ in range(10_000):
+                threads.checkpoint()
+                time.sleep(0.001)
+        except CancelledError:
+            stopped.append(job)
+
+    with pytest.raises(KeyboardInterrupt):
+        threads.run(work, [0, 1], 2)
+    assert stopped == [1]
