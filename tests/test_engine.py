@@ -51,18 +51,18 @@ def rounds(monkeypatch):
 
 def test_a_tableau_follows_sweeps_and_new_features():
     rng = np.random.default_rng(0)
-    columns = rng.standard_normal((2, 12, 30))
-    gram = columns[:, :8] @ columns[:, :8].mT
-    tableau, ridge = Tableau(gram, 12, rough=False), np.full((2, 1, 10), 0.5)
-    tableau.sweep_leading(3, ridge[..., :8])
-    columns[:, 7] = columns[:, 11]
-    tableau.replace(np.tile([7, 8, 9], (2, 1)), columns[:, 7:10] @ columns[:, :10].mT)
-    tableau.sweep(rng.random((2, 1, 10)) < 0.5, ridge)
+    columns = rng.standard_normal((2, 22, 40))
+    gram = columns[:, :18] @ columns[:, :18].mT
+    tableau, ridge = Tableau(gram, 22, rough=False), np.full((2, 1, 20), 0.5)
+    tableau.sweep(np.tile(np.arange(18) < 12, (2, 1, 1)), ridge[..., :18])
+    columns[:, 17] = columns[:, 21]
+    tableau.replace(np.tile([17, 18, 19], (2, 1)), columns[:, 17:20] @ columns[:, :20].mT)
+    tableau.sweep(rng.random((2, 1, 20)) < 0.5, ridge)
 
-    active, goal = rng.random((2, 4, 10)) < 0.5, rng.standard_normal((2, 4, 10))
+    active, goal = rng.random((2, 4, 20)) < 0.5, rng.standard_normal((2, 4, 20))
     step = tableau.newton(ridge.repeat(4, axis=1), damping=0.0)
     move, fall = step(active, goal, np.ones(1, bool))
-    hessian = columns[:, :10] @ columns[:, :10].mT + 0.5 * np.eye(10)
+    hessian = columns[:, :20] @ columns[:, :20].mT + 0.5 * np.eye(20)
     assert_allclose(fall, move @ hessian, atol=1e-10)
     assert_allclose(np.where(active, fall, move), goal, atol=1e-10)
 

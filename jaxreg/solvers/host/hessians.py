@@ -6,7 +6,13 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from jaxreg.designs import Matrix
-from jaxreg.solvers.host.linalg import diagonal_of, inverse_cholesky, invert, times
+from jaxreg.solvers.host.linalg import (
+    diagonal_of,
+    inverse_cholesky,
+    invert,
+    times,
+    times_transposed,
+)
 
 LinearMap: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
@@ -22,7 +28,8 @@ class Gram(NamedTuple):
         return np.diagonal(self.matrix, axis1=1, axis2=2)[:, None, None]
 
     def product(self, v: np.ndarray) -> np.ndarray:
-        return times(v, self.matrix)
+        flat = v.reshape(len(v), -1, v.shape[-1])
+        return times_transposed(flat, self.matrix).reshape(v.shape)
 
     def reflection(self, metric: np.ndarray, factor: float, rough: bool) -> LinearMap:
         """The map ``factor * (2 (H + R)^-1 R - I)`` for the diagonal matrix R = `metric`.

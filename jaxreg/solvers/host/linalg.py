@@ -27,6 +27,24 @@ def times(v: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     return result.reshape(*v.shape[:-1], n)
 
 
+def times_transposed(v: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """``v @ matrices.mT``, for (folds, vectors, m) and (folds, n, m).
+
+    For a few vectors, this streams a matrix that is out of cache up to twice as fast as `times`.
+    """
+    folds, n, m = matrices.shape
+    count = v.shape[1]
+    height = _UNPACKED // (count * m) // 4 * 4
+    if not (1 < count <= 48 and m >= 200 and 0 < height < n):
+        return v @ matrices.mT
+    whole, thin = n - n % height, v.mT.copy()
+    result = np.empty((folds, n, count), matrices.dtype)
+    panels = result[:, :whole].reshape(folds, -1, height, count)
+    np.matmul(matrices[:, :whole].reshape(folds, -1, height, m), thin[:, None], out=panels)
+    np.matmul(matrices[:, whole:], thin, out=result[:, whole:])
+    return result.mT.copy()
+
+
 def subtract_product(matrices: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
     """``matrices -= left @ right``, in pieces that stay in cache."""
     if matrices.size <= _CACHED:

@@ -11,6 +11,9 @@ from jaxreg.problem.quadratic import quadratic_evaluation
 from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.grams import FoldGrams
 from jaxreg.solvers.host.hessians import Factored, Gram, Hessian, MatrixFree, form_for
+from jaxreg.solvers.host.product_budget import ProductBudget
+from jaxreg.solvers.host.product_model import least_squares_by_products
+from jaxreg.solvers.host.rough_matrix import RoughMatrix
 from jaxreg.solvers.host.subproblem import Subproblem
 from jaxreg.solvers.host.working_set import WorkingSet, everything, gather, pool, scatter
 
@@ -37,7 +40,7 @@ class Model:
         self.curvature = problem.curvature
 
     def select(self, folds: np.ndarray) -> Self:
-        """A model of some folds that shares nothing mutable with this one."""
+        """A model of some folds that can run on another thread."""
         return type(self)(self.problem.select(folds))
 
     def evaluate(self, folds: np.ndarray, fits: WorkingSet, free: np.ndarray) -> Evaluation:
@@ -80,6 +83,8 @@ class LeastSquares(Model):
         null_pull: np.ndarray | None = None,
     ) -> None:
         super().__init__(problem)
+        self.rough_matrix = RoughMatrix()
+        self._budget = ProductBudget()
         if null_pull is None:
             residual = problem.weights * (problem.y - problem.null_intercept)
             null_pull = problem.design.transpose_dot(residual)
@@ -92,11 +97,12 @@ class LeastSquares(Model):
 
     def select(self, folds: np.ndarray) -> Self:
         grams = None if self.full_grams is None else self.full_grams[folds]
-        return type(self)(self.problem.select(folds), grams, self.null_pull[folds])
+        part = type(self)(self.problem.select(folds), grams, self.null_pull[folds])
+        part.rough_matrix = self.rough_matrix
+        return part
 
     def begin_round(self, index: np.ndarray) -> int:
-        if self._looks_up(index):
-            self._grams.shared.include(np.unique(index))  # one wide product for all folds
+        self._wanted = index
         return super().begin_round(index)
 
     def pull(self, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
@@ -115,6 +121,7 @@ class LeastSquares(Model):
             pairs = zip(folds, index, strict=True)
             return Gram(np.stack([self.full_grams[f][i].take(i, axis=1) for f, i in pairs]))
         if self._looks_up(index):
+            self._grams.shared.include(np.unique(self._wanted))  # one wide product for all folds
             return Gram(self._grams(folds, index))
         form = form_for(self.problem.design.matrix, m)
         if form is MatrixFree:
@@ -158,9 +165,16 @@ class LeastSquares(Model):
     def improve(
         self, folds: np.ndarray, penalty: Penalty, start: WorkingSet, effort: Effort
     ) -> Improvement:
-        hessian = self.hessian(folds, start.features)
-        null_pull = gather(self.null_pull[folds], start.features)
-        outcome = Subproblem(hessian, penalty, start, effort).solve(null_pull, effort)
+        null_pull, outcome = gather(self.null_pull[folds], start.features), None
+        if self.full_grams is None:
+            problem = self.problem.select(folds)
+            outcome = least_squares_by_products(
+                problem, penalty, start, null_pull, effort, self._budget
+            )
+        if outcome is None or (outcome.error > 1).any():
+            start = start if outcome is None else start._replace(coef=outcome.coef)
+            hessian = self.hessian(folds, start.features)
+            outcome = Subproblem(hessian, penalty, start, effort).solve(null_pull, effort)
         return Improvement(
             outcome.coef,
             start.intercept,

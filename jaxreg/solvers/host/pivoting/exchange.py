@@ -14,9 +14,10 @@ from jaxreg.solvers.host.pivoting.tableau import Tableau
 DAMPING = 1e-7
 # Admitting every violator at once overshoots on correlated columns, and can exceed the rank.
 _ADMITTED = 0.25  # the share of the worst violation that a feature must reach
-_WAIT = 0.03
-_PATIENCE = 12  # iterations after which that share rises, to break cycles
-_MAX_ITER = 40
+_WAITING = 0.1  # residuals under this share of the worst are left for later
+_WILD = 2  # a move this many times the length of the fit has overshot
+_PATIENCE = 16  # iterations after which a lane may be cycling
+_MAX_ITER = 80
 _EPS = float(np.finfo(float).eps)
 
 
@@ -77,19 +78,20 @@ def _pivot(tableau: Tableau, net: Net, coef: np.ndarray, pull: np.ndarray, fresh
         residual -= fall
     slack = net.slack(coef)
     limit = slack + thresholds * ~active
+    guard = _Guard(coef)
     for n_iter in range(fresh, _MAX_ITER):
         size = abs(residual)
         excess = size - limit
         worst = excess.max(axis=-1, keepdims=True)
-        leaving = (coef * held < 0).ravel().nonzero()[0]
+        leaving = ((coef * held < 0) | guard.blocked).ravel().nonzero()[0]
         going = ~(worst <= 0)
         going.put(leaving // coef.shape[-1], True)
         if not going.any():
             return Pivoted(coef * active, True, n_iter, drifted, n_idle)
         if n_iter == 0:
             step, drifted = tableau.newton(net.ridge, DAMPING), (excess * active).max() > 0
-        share = 1 - (1 - _ADMITTED) * 0.8 ** max(n_iter - _PATIENCE, 0)
-        joining = ((excess > np.maximum(share * worst, 0)) > active).ravel().nonzero()[0]
+        bar = np.where(guard.cut_short, np.inf, np.maximum(_ADMITTED * worst, 0))
+        joining = ((excess > bar) > active).ravel().nonzero()[0]
         n_idle += not len(joining) + len(leaving)
 
         changed = np.concatenate([joining, leaving])
@@ -104,9 +106,42 @@ def _pivot(tableau: Tableau, net: Net, coef: np.ndarray, pull: np.ndarray, fresh
 
         goal = residual * (active & going)
         if tableau.is_large:  # small residuals can wait, which keeps the products sparse
-            goal *= size > np.maximum(_WAIT * worst.max(), 0.7 * slack)
+            goal *= size > np.maximum(_WAITING * worst.max(), 0.7 * slack)
+        if guard.cut_short.any():
+            goal -= coef * (guard.cut_short > active)
         goal.put(changed, np.where(joins, after, -coef.take(changed)))
         move, fall = step(active, goal, going)
+        guard.shorten(coef, held, move, fall, everywhere=n_iter >= _PATIENCE)
         coef += move
         residual -= fall
     return Pivoted(coef, False, n_iter, drifted, n_idle)
+
+
+class _Guard:
+    """Makes a lane that overshoots or cycles stop each move where a coefficient first reaches zero.
+
+    That drops one feature at a time, but always descends, even with more features than the rank.
+    """
+
+    def __init__(self, coef: np.ndarray) -> None:
+        self._wild = np.vecdot(coef, coef) * _WILD**2
+        self._careful = np.zeros(self._wild.shape, bool)
+        self.blocked: np.ndarray = np.zeros(1, bool)  # the coefficients that ended the last move
+        self.cut_short: np.ndarray = np.zeros(1, bool)  # and their lanes
+
+    def shorten(
+        self,
+        coef: np.ndarray,
+        held: np.ndarray,
+        move: np.ndarray,
+        fall: np.ndarray,
+        everywhere: bool,
+    ) -> None:
+        self._careful |= everywhere | ((np.vecdot(move, move) > self._wild) & (self._wild > 0))
+        if self._careful.any():
+            crossing = ((coef + move) * held < 0) & self._careful[..., None]
+            room = np.where(crossing, -coef / move, 1)
+            length = room.min(axis=-1, keepdims=True)
+            self.blocked, self.cut_short = crossing & (room <= length), length < 1
+            move *= length
+            fall *= length

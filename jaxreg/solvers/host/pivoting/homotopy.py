@@ -16,9 +16,9 @@ from jaxreg.solvers.host.pivoting import forecast
 from jaxreg.solvers.host.pivoting.exchange import DAMPING, Net, pivot
 from jaxreg.solvers.host.pivoting.forecast import Point
 from jaxreg.solvers.host.pivoting.rates import HUGE, Rates, fine_grid
-from jaxreg.solvers.host.pivoting.slots import slots_for
+from jaxreg.solvers.host.pivoting.slots import GramSlots, RowSlots
 from jaxreg.solvers.host.pivoting.stretches import Stretch
-from jaxreg.solvers.host.pivoting.tableau import Tableau
+from jaxreg.solvers.host.pivoting.tableau import Tableau, table_dtype
 from jaxreg.solvers.host.threads import checkpoint
 
 _ALL_FEATURES = 100  # up to here, the slots hold them all
@@ -28,7 +28,7 @@ _LONGEST = 25  # lambdas in one step
 _PULL_ENTRIES = 2**22
 _RIDGE_SPAN = 3  # the tableau's ridge must stay near that of every lambda in a step
 _ROOM = 2**25  # entries that the tableaus and copied columns may take, or twice X if that is more
-_SLOTS_PER_ITERATION = 20  # a new tableau costs about one iteration for this many slots
+_SLOTS_PER_ITERATION = 15  # a new tableau costs about one iteration for this many slots
 _MAX_PASSES = 12
 _MAX_FAILURES = 6
 
@@ -37,7 +37,7 @@ class _Step(NamedTuple):
     coef: np.ndarray
     pull: np.ndarray  # on the slots
     end: Point
-    end_pull: np.ndarray  # over all features, as `Slots.raw_pull` gives it
+    misfit: np.ndarray
     next_stop: int
     n_iter: int
 
@@ -49,28 +49,39 @@ class _OutOfRoomError(Exception):
 class Homotopy:
     def __init__(self, model: LeastSquares, rates: Rates, tol: float) -> None:
         self._problem, self._rates, self._tol = model.problem, rates, tol
-        self._slots = slots = slots_for(model)
-        self._folds = np.arange(model.problem.n_folds)[:, None]
-        self._weights = np.minimum(rates.weights * slots.unit, HUGE)
-        self._per_weight = slots.gain * (self._weights > 0) / np.maximum(self._weights, 1 / HUGE)
+        self._folds, unit = (
+            np.arange(model.problem.n_folds)[:, None],
+            model.curvature[:, 0, 0] ** -0.5,
+        )
+        self._weights = np.minimum(rates.weights * unit, HUGE)
+        per_weight = (self._weights > 0) / np.maximum(self._weights, 1 / HUGE)
+        self._slots = (RowSlots if model.full_grams is None else GramSlots)(model, unit, per_weight)
         self._rough = tol > 1e-8  # float32 is tried until it fails
         self._n_idle = 0.0  # iterations that a new tableau would have saved
         self.needs_fewer_folds = False
 
     def follow(self, start: np.ndarray | None) -> Iterator[Stretch]:
         """Stops early if the support outgrows the method, or if pivoting does not settle."""
-        with contextlib.suppress(np.linalg.LinAlgError, _OutOfRoomError):
+        with contextlib.suppress(_OutOfRoomError):
             yield from self._follow(start)
 
     def _follow(self, start: np.ndarray | None) -> Iterator[Stretch]:
         slots = self._slots
-        coef, here, pull = self._origin(start)
+        coef, here, misfit = self._origin(start)
         self._grid = grid = fine_grid(here.level, self._rates.levels)
         first, stop, n_failures = 0, self._plan(here, None, 0, coef, abs(here.pressure)), 0
+        step: _Step | None = None
         while first < len(grid.levels):
             chosen = np.append(first + grid.wanted[first : stop - 1].nonzero()[0], stop - 1)
-            coef = self._rebase(widened(coef, slots.features.shape[1]), chosen)
-            step = self._step(chosen, coef, slots.pick(pull) * slots.pick(slots.gain), here)
+            coef, worn = widened(coef, slots.features.shape[1]), self._is_worn(coef)
+            if worn:
+                coef = self._start_afresh(coef)
+            pull = slots.pull(misfit) if worn or step is None else step.pull[:, -1:]
+            try:
+                self._sweep(coef != 0, chosen)
+                step = self._step(chosen, coef, pull, here)
+            except np.linalg.LinAlgError:  # rounding hid the damping of dependent columns
+                step = None
             if step is None:
                 n_failures += 1
                 if n_failures > _MAX_FAILURES or (stop == first + 1 and not self._rough):
@@ -81,7 +92,7 @@ class Homotopy:
                 unit = slots.pick(slots.unit)
                 fits = step.coef[:, wanted] * unit, step.pull[:, wanted] / unit
                 yield Stretch(slots.features, *fits, step.n_iter)
-            coef, here, pull = step.coef[:, -1:], step.end, step.end_pull
+            coef, here, misfit = step.coef[:, -1:], step.end, step.misfit[:, -1:]
             first, stop = stop, step.next_stop
 
     def _origin(self, start: np.ndarray | None) -> tuple[np.ndarray, Point, np.ndarray]:
@@ -94,10 +105,10 @@ class Homotopy:
         features = np.sort(np.argsort(~needed, axis=1, kind="stable")[:, :m], axis=1)
         self._tableau = Tableau(slots.fill(np.arange(m)[None], features), p, self._rough)
         coef = np.zeros((n_folds, 1, m)) if start is None else slots.pick(start / slots.unit)
-        pull = slots.raw_pull(coef, np.ones(1))
-        reached = pull[:, 0] * self._per_weight
-        level = max(self._rates.levels[0], abs(reached * ~support).max())
-        return coef, Point(level, reached / level), pull
+        misfit, first = slots.misfit(coef), self._rates.levels[0]
+        pressure, _ = slots.pressures(misfit, first)
+        excess = max(abs(pressure * ~support).max(), 1)
+        return coef, Point(first * excess, pressure / excess), misfit
 
     def _step(
         self, chosen: np.ndarray, coef: np.ndarray, pull: np.ndarray, here: Point
@@ -114,13 +125,12 @@ class Homotopy:
                 return step
             n_iter += result.n_iter
             self._n_idle += max(result.n_idle - 1, 0)
-            pulls = slots.raw_pull(result.coef, 1 / levels)
-            end = Point(levels[-1, 0], pulls[:, -1] * self._per_weight)
-            peak = np.maximum(pulls.max(axis=1), -pulls.min(axis=1)) * self._per_weight
+            misfit = slots.misfit(result.coef)
+            last, peak = slots.pressures(misfit, levels)
+            end = Point(levels[-1, 0], last)
             next_stop = self._plan(end, here, chosen[-1] + 1, result.coef, peak)
-            coef = widened(result.coef, slots.features.shape[1])
-            pull = slots.pick(pulls) * (slots.pick(slots.gain) * levels)
-            step = _Step(coef, pull, end, pulls[:, -1:] * end.level, next_stop, n_iter)
+            coef, pull = widened(result.coef, slots.features.shape[1]), slots.pull(misfit)
+            step = _Step(coef, pull, end, misfit, next_stop, n_iter)
         return None
 
     def _plan(
@@ -172,26 +182,29 @@ class Homotopy:
     def _check_room(self, m: int) -> None:
         matrix = self._problem.design.matrix
         entries, room = m * (m + self._slots.n_copied), max(_ROOM, 2 * matrix.n_stored)
-        if m > max(2 * matrix.shape[0], 400) or entries > room:  # a thin factor is then cheaper
+        if m > max(3 * matrix.shape[0], 400) or entries > room:  # a thin factor is then cheaper
             raise _OutOfRoomError
         if entries * len(self._folds) > room:
             self.needs_fewer_folds = True
             raise _OutOfRoomError
 
-    def _rebase(self, coef: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        """Sweep on the support, in a new tableau once that costs less than carrying on."""
-        support, middle = coef[:, 0] != 0, chosen[len(chosen) // 2, None]
-        count = int(support.sum(axis=1).min())
-        worn = self._n_idle > 1 + support.shape[1] / _SLOTS_PER_ITERATION
-        if worn or (count > _ALL_FEATURES and not self._tableau.swept.any()):
-            order = np.argsort(~support, kind="stable")
-            coef, self._n_idle = coef[self._folds, 0, order][:, None], 0
-            del self._tableau
-            gram = self._slots.reordered(order)
-            self._tableau = Tableau(gram, self._weights.shape[1], self._rough)
-            self._tableau.sweep_leading(count, np.maximum(self._ridge(middle), DAMPING))
-        self._tableau.sweep(coef != 0, np.maximum(self._ridge(middle), DAMPING))
-        return coef
+    def _is_worn(self, coef: np.ndarray) -> bool:
+        """Whether a new tableau would cost less than carrying on with this one."""
+        m = coef.shape[-1]
+        unswept = m > _ALL_FEATURES and coef.any() and not self._tableau.swept.any()
+        return bool(unswept or self._n_idle > 1 + m / _SLOTS_PER_ITERATION)
+
+    def _start_afresh(self, coef: np.ndarray) -> np.ndarray:
+        """Make a new tableau with the support in its first slots; give `coef` in that order."""
+        order = np.argsort(coef[:, 0] == 0, kind="stable")
+        del self._tableau
+        gram = self._slots.reordered(order, table_dtype(order.shape[1], self._rough))
+        self._tableau, self._n_idle = Tableau(gram, self._weights.shape[1], self._rough), 0
+        return coef[self._folds, 0, order][:, None]
+
+    def _sweep(self, support: np.ndarray, chosen: np.ndarray) -> None:
+        ridge = self._ridge(chosen[len(chosen) // 2, None])
+        self._tableau.sweep(support, np.maximum(ridge, DAMPING))
 
     def _ridge(self, chosen: np.ndarray) -> np.ndarray:
         slots, ridge = self._slots, self._rates.ridge[:, self._grid.lams[chosen]]

@@ -5,25 +5,31 @@ Columns are scaled to unit length here, so that nothing above depends on their u
 
 import numpy as np
 
-from jaxreg.solvers.host.linalg import times, widened
+from jaxreg.solvers.host.linalg import times_transposed, widened
 from jaxreg.solvers.host.models import LeastSquares
+from jaxreg.solvers.host.rough_matrix import relative_error
+from jaxreg.solvers.host.threads import checkpoint
+
+_MOST_DOUBT = 0.05  # the error in a pressure beyond which float32 would let too many through
 
 
 class Slots:
-    """Per-slot arrays have shape (folds, lambdas or 1, slots)."""
+    """Per-slot arrays have shape (folds, lambdas or 1, slots).
 
-    gain: np.ndarray  # (folds, features): what turns `raw_pull` into the pull on unit columns
+    `per_weight` turns the pull on a unit column into a pressure at level 1.
+    """
+
     n_copied = 0  # rows that each slot keeps a copy of
 
-    def __init__(self, model: LeastSquares) -> None:
-        self._model, self._folds = model, np.arange(model.problem.n_folds)[:, None]
-        self.unit = 1 / np.sqrt(model.curvature[:, 0, 0])
-        self.features = np.zeros((len(self._folds), 0), int)
+    def __init__(self, model: LeastSquares, unit: np.ndarray, per_weight: np.ndarray) -> None:
+        self._model, self._folds = model, np.arange(len(unit))[:, None]
+        self.unit, self._per_weight = unit, per_weight
+        self.features = np.zeros((len(unit), 0), int)
 
     def pick(self, values: np.ndarray) -> np.ndarray:
         """Gather values of shape (folds, features) or (folds, lambdas, features) on the slots."""
         if values.ndim == 2:
-            return values[self._folds, self.features][:, None]
+            return values.take(self._folds * values.shape[1] + self.features)[:, None]
         _, n_lams, p = values.shape
         lanes = self._folds * n_lams + np.arange(n_lams)
         return values.take(lanes[..., None] * p + self.features[:, None])
@@ -35,13 +41,21 @@ class Slots:
         self.features[self._folds, slots] = features
         return self._gram_rows(slots)
 
-    def reordered(self, order: np.ndarray) -> np.ndarray:
-        """Move slot ``order[f, i]`` to i; return the whole Gram."""
+    def reordered(self, order: np.ndarray, dtype: type) -> np.ndarray:
+        """Move slot ``order[f, i]`` to i; return the whole Gram, which may be in `dtype`."""
         self.features = self.features[self._folds, order]
         return self._gram_rows(np.arange(order.shape[1])[None])
 
-    def raw_pull(self, coef: np.ndarray, factor: np.ndarray) -> np.ndarray:
-        """The negative gradient in all features, times each lambda's `factor` and over `gain`."""
+    def misfit(self, coef: np.ndarray) -> np.ndarray:
+        """What `pull` and `pressures` need to know of the fits `coef`."""
+        raise NotImplementedError
+
+    def pull(self, misfit: np.ndarray) -> np.ndarray:
+        """The negative loss gradient on the slots."""
+        raise NotImplementedError
+
+    def pressures(self, misfit: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Every feature's rough pressure at the last level, and a bound on its size at all."""
         raise NotImplementedError
 
     def _gram_rows(self, slots: np.ndarray) -> np.ndarray:
@@ -51,14 +65,22 @@ class Slots:
 class GramSlots(Slots):
     """For a model that holds each fold's whole Gram."""
 
-    def __init__(self, model: LeastSquares, grams: np.ndarray) -> None:
-        super().__init__(model)
-        self._grams, self.gain = grams, self.unit
-
-    def raw_pull(self, coef: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    def misfit(self, coef: np.ndarray) -> np.ndarray:
         wide = np.zeros((*coef.shape[:2], self.unit.shape[1]))
         wide[self._folds, :, self.features] = (coef * self.pick(self.unit)).mT
-        return (self._model.null_pull[:, 0] - times(wide, self._grams)) * factor
+        pull = self._model.null_pull[:, 0] - times_transposed(wide, self._grams)
+        return pull * self.unit[:, None]
+
+    def pull(self, misfit: np.ndarray) -> np.ndarray:
+        return self.pick(misfit)
+
+    def pressures(self, misfit: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return _last_and_peak(misfit / levels, self._per_weight)
+
+    @property
+    def _grams(self) -> np.ndarray:
+        assert self._model.full_grams is not None
+        return self._model.full_grams
 
     def _gram_rows(self, slots: np.ndarray) -> np.ndarray:
         unit = self.pick(self.unit)
@@ -71,42 +93,65 @@ class GramSlots(Slots):
 class RowSlots(Slots):
     """Keeps each fold's own copy of its columns, centred and weighted."""
 
-    def __init__(self, model: LeastSquares) -> None:
-        super().__init__(model)
+    def __init__(self, model: LeastSquares, unit: np.ndarray, per_weight: np.ndarray) -> None:
+        super().__init__(model, unit, per_weight)
         problem = model.problem
         self._matrix, self._mean = problem.design.matrix, problem.design.mean[:, 0, 0]
-        self.gain = problem.design.gain[:, 0, 0] * self.unit
+        self._gain = problem.design.gain[:, 0, 0] * unit
         self._root_weights = np.sqrt(problem.weights[:, 0])
         self._target = self._root_weights * (problem.y - problem.null_intercept[:, 0])
         self.n_copied = problem.design.n_rows
-        self._storage = self._columns = np.zeros((len(self._folds), 0, self.n_copied))
+        self._storage = self._columns = np.zeros((len(unit), 0, self.n_copied))
+        # The error in a pressure for a residual of length 1. The last term covers underflow.
+        lengths = np.sqrt(1 + (self._mean * self._gain) ** 2) + 1e-25 * self._gain
+        self._doubt = relative_error(self.n_copied) * (lengths * per_weight).max()
+        self._per_weight = per_weight * self._gain
 
-    def raw_pull(self, coef: np.ndarray, factor: np.ndarray) -> np.ndarray:
-        residual = self._target - times(coef, self._columns)
-        residual *= self._root_weights * factor
-        return self._matrix.transpose_dot(residual)
+    def misfit(self, coef: np.ndarray) -> np.ndarray:
+        return self._target - coef @ self._columns
 
-    def reordered(self, order: np.ndarray) -> np.ndarray:
+    def pull(self, misfit: np.ndarray) -> np.ndarray:
+        return times_transposed(misfit, self._columns)
+
+    def pressures(self, misfit: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        misfit = misfit / levels
+        length = np.sqrt(np.vecdot(misfit, misfit).max()) + 1e-300
+        vectors = (misfit * (self._root_weights / length)).reshape(-1, self.n_copied)
+        shape, doubt = (*misfit.shape[:2], -1), self._doubt * length
+        if doubt < _MOST_DOUBT:
+            rough = self._model.rough_matrix.transpose_dot(self._matrix, vectors)
+            if rough is not None:
+                last, peak = _last_and_peak(rough.reshape(shape), self._per_weight * length)
+                if peak.max() < np.inf:
+                    return last, peak + doubt
+        exact = self._matrix.transpose_dot(vectors)
+        return _last_and_peak(exact.reshape(shape), self._per_weight * length)
+
+    def reordered(self, order: np.ndarray, dtype: type) -> np.ndarray:
         self.features = self.features[self._folds, order]
-        for columns, own in zip(self._columns, order, strict=True):
-            moved = np.flatnonzero(own != np.arange(len(own)))
-            columns[moved] = columns[own[moved]]
-        return self._columns @ self._columns.mT
+        grams: np.ndarray = np.empty((*order.shape, order.shape[1]), dtype)
+        for columns, own, gram in zip(self._columns, order, grams, strict=True):
+            checkpoint()
+            columns[:] = columns[own]
+            cast: np.ndarray = columns.astype(dtype, copy=False)
+            np.matmul(cast, cast.T, out=gram)
+        return grams
 
     def _gram_rows(self, slots: np.ndarray) -> np.ndarray:
         folds, m = self._folds, self.features.shape[1]
         features = self.features[folds, slots]
         new = self._matrix.take_columns(features.ravel()).to_dense().T.reshape(*features.shape, -1)
         new -= self._mean[folds, features, None]
-        new *= self.gain[folds, features, None]
+        new *= self._gain[folds, features, None]
         new *= self._root_weights
-        if m > self._storage.shape[1]:
+        if m > self._storage.shape[1]:  # room that is never written costs no memory
             self._storage = np.empty((len(folds), min(3 * m, self.unit.shape[1]), self.n_copied))
             self._storage[:, : self._columns.shape[1]] = self._columns
         self._columns = self._storage[:, :m]
         self._columns[folds, slots] = new
-        return new @ self._columns.mT
+        return times_transposed(new, self._columns)
 
 
-def slots_for(model: LeastSquares) -> Slots:
-    return RowSlots(model) if model.full_grams is None else GramSlots(model, model.full_grams)
+def _last_and_peak(pulls: np.ndarray, per_weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Overwrites `pulls`."""
+    return pulls[:, -1] * per_weight, np.abs(pulls, out=pulls).max(axis=1) * per_weight

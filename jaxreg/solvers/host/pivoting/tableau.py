@@ -15,7 +15,13 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from jaxreg.solvers.host.linalg import diagonal_of, invert, subtract_product, times, widened
+from jaxreg.solvers.host.linalg import (
+    diagonal_of,
+    invert,
+    subtract_product,
+    times_transposed,
+    widened,
+)
 
 # Takes the active slots, a goal (the residual to cancel on those, the move to make on the others)
 # and the lanes that have one. Gives the move, and how much the residual falls.
@@ -35,14 +41,11 @@ class Tableau:
         """It grows to at `most` this many slots. `rough` allows float32 once it is large."""
         n_folds, m, _ = gram.shape
         self._most, self._rough = most, rough
-        self._storage: np.ndarray = gram.astype(self._dtype_for(m), copy=False)
+        self._storage: np.ndarray = gram.astype(table_dtype(m, rough), copy=False)
         self._table = self._storage
         self._folds = np.arange(n_folds)[:, None]
         self.swept = np.zeros((n_folds, 1, m), bool)
         self.ridge = np.zeros((n_folds, 1, m))  # what A adds to the Gram
-
-    def _dtype_for(self, m: int) -> type:
-        return np.float32 if self._rough and m > _DOUBLE_SLOTS else np.float64
 
     @property
     def is_large(self) -> bool:
@@ -58,10 +61,8 @@ class Tableau:
             view.swept, view.ridge = self.swept[part], self.ridge[part]
             yield part, view
 
-    def sweep_leading(self, count: int, ridge: np.ndarray) -> None:
-        """Sweep the first `count` slots of a new tableau, at less cost than `sweep`."""
-        if count == 0:
-            return
+    def _sweep_leading(self, count: int, ridge: np.ndarray) -> None:
+        """The same as a sweep of the first `count` slots of a new tableau, at less cost."""
         head, tail, table = slice(count), slice(count, None), self._table
         self.swept[..., head], self.ridge[..., head] = True, ridge[..., head]
         diagonal_of(table)[:] += self.ridge[:, 0]
@@ -73,6 +74,8 @@ class Tableau:
 
     def sweep(self, support: np.ndarray, ridge: np.ndarray) -> None:
         """Make `support` the swept set. Slots that join it take their `ridge`."""
+        if not self.swept.any() and (count := support.all(axis=(0, 1)).cumprod().sum()) > 8:
+            self._sweep_leading(int(count), ridge)
         changed = (support != self.swept)[:, 0]
         if not changed.any():
             return
@@ -99,7 +102,7 @@ class Tableau:
         folds, each = self._folds, np.arange(slots.shape[1])
         gram_rows = gram_rows.astype(self._table.dtype, copy=False)
         on_swept = gram_rows * self.swept
-        rows = gram_rows - on_swept - times(on_swept, self._table)
+        rows = gram_rows - on_swept - times_transposed(on_swept, self._table)
         corner = folds[..., None], each[:, None], slots[:, None]
         among = gram_rows[corner] - on_swept @ rows.mT
         rows[corner] = (among + among.mT) / 2  # any asymmetry would grow with every update
@@ -110,7 +113,7 @@ class Tableau:
         if m > self._storage.shape[1]:
             room = max(min(int(_SPARE_ROOM * m) + 16, self._most), m)
             room += 8 * (room % 128 == 0)  # rows a power of two apart would share cache lines
-            self._storage = np.empty((n_folds, room, room), self._dtype_for(room))
+            self._storage = np.empty((n_folds, room, room), table_dtype(room, self._rough))
             self._storage[:, :old, :old] = self._table
         self._table = self._storage[:, :m, :m]
         self._table[:, old:] = self._table[:, :old, old:] = 0
@@ -182,7 +185,11 @@ class Tableau:
                 for fold, rows in enumerate(map(np.flatnonzero, used)):
                     np.matmul(v[fold][:, rows], self._table[fold, rows], out=product[fold])
                 return product
-        return times(v, self._table)
+        return times_transposed(v, self._table)
+
+
+def table_dtype(n_slots: int, rough: bool) -> type:
+    return np.float32 if rough and n_slots > _DOUBLE_SLOTS else np.float64
 
 
 def _listed(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
