@@ -25,6 +25,17 @@ def is_piecewise_quadratic(penalty: Penalty) -> bool:
     return all(term.kind in ("l1", "ridge", "box") for term in penalty.terms)
 
 
+def rates_of(penalty: Penalty, like: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each coefficient's lasso threshold and finite ridge rate."""
+    terms: Any = penalty.terms
+    thresholds, rates = (
+        sum((weighted(t.strength, t.weights) for t in terms if t.kind == kind), np.zeros_like(like))
+        for kind in ("l1", "ridge")
+    )
+    excluded = np.isinf(rates)
+    return np.where(excluded, np.inf, thresholds), np.where(excluded, 0, rates)
+
+
 def conjugate_gradients(
     hessian: MatrixFree, penalty: Penalty, coef: np.ndarray, pull: np.ndarray, effort: Effort
 ) -> Outcome:
@@ -79,14 +90,8 @@ class _Lanes:
         self, hessian: MatrixFree, penalty: Penalty, coef: np.ndarray, pull: np.ndarray
     ) -> None:
         ones, project = np.ones_like(coef), penalty.proximal_map(0.0)
-        terms: Any = penalty.terms
-        thresholds, rates = (
-            ones * sum(weighted(t.strength, t.weights) for t in terms if t.kind == kind)
-            for kind in ("l1", "ridge")
-        )
-        self._threshold = np.where(np.isinf(rates), np.inf, thresholds)
+        self._threshold, self.ridge = rates_of(penalty, coef)
         self._bounds = project(-1e150 * ones), project(1e150 * ones)
-        self.ridge = np.where(np.isinf(rates), 0, rates)
         self._product, self.diagonal = hessian.product, hessian.diagonal() + self.ridge
         self._has_ridge, self._inverse = self.ridge.any(), 1 / self.diagonal
         self.coef, self.pull = coef.copy(), pull - self.ridge * coef

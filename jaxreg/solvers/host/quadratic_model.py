@@ -10,6 +10,7 @@ from jaxreg.problem.newton import hessian, pseudo_inverse
 from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.hessians import Coupled, Factored, Gram, Hessian, MatrixFree, form_for
 from jaxreg.solvers.host.linalg import diagonal_of
+from jaxreg.solvers.host.pivoted_model import PivotedModel, pays_to_pivot
 from jaxreg.solvers.host.subproblem import Outcome, Subproblem
 from jaxreg.solvers.host.working_set import WorkingSet
 
@@ -64,7 +65,11 @@ class QuadraticModel:
             self._hessian = gram if k == 1 or self._entries is not None else Coupled(gram, k)
         coef, pull, drift = map(self._packed, (start.coef, start.pull, start.drift))
         start = start._replace(coef=coef, pull=pull, drift=drift)
-        self._subproblem = Subproblem(self._hessian, penalty, start, self._packed_effort(effort))
+        self._penalty, self._start, effort = penalty, start, self._packed_effort(effort)
+        self._pivoted: PivotedModel | None = None
+        self._subproblem: Subproblem | None = None
+        if isinstance(self._hessian, Gram) and pays_to_pivot(penalty, coef, effort):
+            self._pivoted = PivotedModel(self._hessian, penalty, start, effort)
         # The more a new Hessian would cost, the slower the progress that this one is kept through.
         self.patience = 0.3 if coef[0, 0].size < 100 else 0.7
 
@@ -126,12 +131,22 @@ class QuadraticModel:
         linear = (
             pull - (alone.mT @ self._coupling).reshape(pull.shape) + self._hessian.product(coef)
         )
-        outcome = self._subproblem.solve(linear, self._packed_effort(effort))
+        outcome = self._solve(linear, self._packed_effort(effort))
         move = (outcome.coef - coef).reshape(*coef.shape[:2], -1, 1)
         outcome = outcome._replace(
             coef=self._unpacked(outcome.coef), drift=self._unpacked(outcome.drift)
         )
         return outcome, alone - self._intercept_inverse @ (self._coupling @ move)
+
+    def _solve(self, linear: np.ndarray, effort: Effort) -> Outcome:
+        if self._pivoted is not None:
+            if outcome := self._pivoted.solve(linear, effort):
+                return outcome
+            coef, self._pivoted = self._pivoted.coef, None
+            self._start = self._start._replace(coef=coef, pull=linear - self._hessian.product(coef))
+        if self._subproblem is None:
+            self._subproblem = Subproblem(self._hessian, self._penalty, self._start, effort)
+        return self._subproblem.solve(linear, effort)
 
     def imbalance(self, outcome: Outcome, pull: np.ndarray) -> np.ndarray:
         """What the penalty leaves of the true `pull`."""
