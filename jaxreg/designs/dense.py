@@ -9,6 +9,7 @@ import numpy as np
 from jaxreg.backend import Array, matmul, namespace, pytree
 
 _CACHE_ENTRIES = 2**16
+_UNPACKED = 10**6  # BLAS multiplies without repacking when m * n * k is at most this
 
 
 @pytree
@@ -37,7 +38,19 @@ class DenseMatrix:
 
     def transpose_dot(self, vectors: Array) -> Array:
         """Map (..., rows) to (..., columns)."""
-        return _product(vectors, self.values)
+        n, p = self.shape
+        count = vectors.size // n
+        by_column = namespace(vectors, self.values) is np and self.values.flags.fnc
+        if not (by_column and self.values.ndim == 2 and 1 < count <= 48 and 200 <= n <= 5000):
+            return _product(vectors, self.values)
+        # For a few vectors, BLAS spends longer repacking X than multiplying, unless in panels.
+        width = max(_UNPACKED // (count * n) // 4 * 4, 4)
+        whole, thin = p - p % width, vectors.reshape(count, n).T.copy()
+        result, columns = np.empty((p, count)), self.values.T
+        panels = result[:whole].reshape(-1, width, count)
+        np.matmul(columns[:whole].reshape(-1, width, n), thin, out=panels)
+        np.matmul(columns[whole:], thin, out=result[whole:])
+        return result.T.copy().reshape(*vectors.shape[:-1], p)
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
         """Weighted sums of each column and of its square, for each row of `weights`."""
@@ -83,6 +96,8 @@ class DenseMatrix:
         return type(self)(self.values.take(index, axis=1))
 
     def take_rows(self, rows: np.ndarray) -> Self:
+        if namespace(self.values) is np and self.values.flags.fnc:
+            return type(self)(self.values.T.take(rows, axis=1).T)
         return type(self)(self.values[rows])
 
     def block(self, rows: np.ndarray, columns: np.ndarray) -> Self:
