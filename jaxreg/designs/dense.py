@@ -18,8 +18,6 @@ class DenseMatrix:
 
     values: Array
 
-    gathers_per_fold = True
-
     @property
     def shape(self) -> tuple[int, int]:
         return self.values.shape[-2:]
@@ -41,16 +39,11 @@ class DenseMatrix:
         n, p = self.shape
         count = vectors.size // n
         by_column = namespace(vectors, self.values) is np and self.values.flags.fnc
-        if not (by_column and self.values.ndim == 2 and 1 < count <= 48 and 200 <= n <= 5000):
-            return _product(vectors, self.values)
-        # For a few vectors, BLAS spends longer repacking X than multiplying, unless in panels.
-        width = max(_UNPACKED // (count * n) // 4 * 4, 4)
-        whole, thin = p - p % width, vectors.reshape(count, n).T.copy()
-        result, columns = np.empty((p, count)), self.values.T
-        panels = result[:whole].reshape(-1, width, count)
-        np.matmul(columns[:whole].reshape(-1, width, n), thin, out=panels)
-        np.matmul(columns[whole:], thin, out=result[whole:])
-        return result.T.copy().reshape(*vectors.shape[:-1], p)
+        if by_column and self.values.ndim == 2 and 1 < count <= 48 and 200 <= n <= 5000:
+            return _in_panels(vectors.reshape(count, n), self.values).reshape(
+                *vectors.shape[:-1], p
+            )
+        return _product(vectors, self.values)
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
         """Weighted sums of each column and of its square, for each row of `weights`."""
@@ -131,6 +124,18 @@ def centre_and_spread(rows: Array) -> tuple[Array, Array]:
     """Each column's median and interquartile range."""
     ordered, quarter = namespace(rows).sort(rows, axis=0), len(rows) // 4
     return ordered[len(rows) // 2], ordered[-1 - quarter] - ordered[quarter]
+
+
+def _in_panels(vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """Multiply by a few columns at a time: for few vectors, repacking them all takes longer."""
+    (count, n), p = vectors.shape, matrix.shape[1]
+    width = max(_UNPACKED // (count * n) // 4 * 4, 4)
+    whole, thin = p - p % width, vectors.T.copy()
+    result, columns = np.empty((p, count)), matrix.T
+    panels = result[:whole].reshape(-1, width, count)
+    np.matmul(columns[:whole].reshape(-1, width, n), thin, out=panels)
+    np.matmul(columns[whole:], thin, out=result[whole:])
+    return result.T.copy()
 
 
 def _product(left: Array, right: Array) -> Array:

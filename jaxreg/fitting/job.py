@@ -25,6 +25,8 @@ from jaxreg.fitting.progress import progress_bar
 from jaxreg.fitting.results import Path
 from jaxreg.losses import Loss
 from jaxreg.penalties import Family, Penalty, lanes
+from jaxreg.penalties.l1 import L1
+from jaxreg.penalties.l2 import L2
 from jaxreg.penalties.parameters import number
 from jaxreg.problem import Problem, Status, make_problem
 from jaxreg.solvers.plans import SOLVERS, Solver
@@ -75,6 +77,13 @@ def check_solver_options(solver: Any, tol: Any, max_iter: Any) -> None:
 def check_count(value: Any, name: str) -> None:
     if not isinstance(value, numbers.Real) or not 1 <= float(value) < 2**31 or float(value) % 1:
         raise ValueError(f"{name} must be a positive whole number, not {value!r}")
+
+
+def _needs_no_binding(penalty: Any) -> bool:
+    """True of an unweighted elastic net. On small data, binding it for every lambda would show."""
+    return isinstance(penalty, Penalty) and all(
+        isinstance(term, L1 | L2) and term.weights is None for term in penalty.terms
+    )
 
 
 class Job:
@@ -134,8 +143,9 @@ class Job:
         return self._resolved(self._in_design_units(lanes.single_lane(self.bind(penalty, source))))
 
     def many_lanes(self, family: Family, lams: Array) -> Penalty:
-        bound = lanes.stack(self._bound(family), lams)
-        return self._resolved(self._in_design_units(bound))
+        plain = not is_traced(lams) and _needs_no_binding(family(float(lams[0])))
+        stacked = lanes.stack(family if plain else self._bound(family), lams)
+        return self._resolved(self._in_design_units(stacked))
 
     def _bound(self, family: Family) -> PenaltyAt:
         return lambda lam: self.bind(family(lam), "family(lam)")
