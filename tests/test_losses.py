@@ -117,6 +117,13 @@ def test_cox_minimizes_the_partial_likelihood(ties):
     assert_allclose(fit.predict(X), np.exp(X @ fit.coef))
 
 
+def test_cox_with_a_free_feature_has_a_gap():
+    X, risk = correlated(60, 5)
+    y = np.c_[np.argsort(np.argsort(-risk)) // 2, np.arange(60) % 4 > 0]
+    path = jr.path(X, y, lambda lam: jr.lasso(lam, [0, 1, 1, 1, 1]), n_lams=5, loss="cox", tol=1e-9)
+    assert (path.gap <= 1e-9).all()
+
+
 def test_the_brain_cancer_cox_table():
     """Chapter 11 of An Introduction to Statistical Learning with Python."""
     frame = pd.get_dummies(pd.read_csv(DATA / "BrainCancer.csv").dropna(), drop_first=True)

@@ -101,6 +101,7 @@ def test_near_misses_have_no_prox(names):
         ("lasso", "lq 1.5"),
         ("ridge", "slope"),
         ("l1 ball",),
+        ("uniform box",),
     ],
     ids="+".join,
 )

@@ -27,6 +27,7 @@ from jaxreg.penalties.consensus import converged_prox
 from jaxreg.penalties.parameters import number
 
 _MAX_ROOT_STEPS = 200
+_FLATTENING = 0.2  # brings pulls near the hardest close enough to 1 to be tried with it
 
 
 @pytree
@@ -37,6 +38,10 @@ class Constrained(Penalty):
     @property
     def portable(self) -> bool:
         return self.inner.portable
+
+    @property
+    def screens(self) -> bool:
+        return isinstance(self.inner, Norm) and self.inner.screens
 
     def holds(self, coef: Array) -> Array:
         return self.inner.value(coef) <= self.t
@@ -80,6 +85,13 @@ class Constrained(Penalty):
             equation, guess, solve, lambda line, y: y * ratio(1.0, line(xp.ones_like(zero)))
         )
 
+    def pressure(self, pull: Array, step: Array) -> Array:
+        """Only the hardest pull is sure to matter, and it alone sets the gap. The rest rank."""
+        pressure = self.inner.pressure(pull, step)
+        xp, free = namespace(pressure), self.unpenalized()
+        share = ratio(pressure, lane_max(xp.where(free, 0, pressure)))
+        return xp.where(free, xp.inf, (1 + 1e-6) * share**_FLATTENING)
+
     def dual_points(self, pull: Array) -> list[tuple[Array, Array]]:
         xp, inner = namespace(pull), self.inner
         if isinstance(inner, Norm):
@@ -97,6 +109,9 @@ class Constrained(Penalty):
 
     def is_valid(self) -> Array:
         return self.inner.is_valid() & (self.t >= 0).all()
+
+    def take(self, index: np.ndarray) -> Self:
+        return self.replace(inner=self.inner.take(index))
 
     def bind(self, n_features: int, names: Sequence[str] | None) -> Self:
         return self.replace(inner=self.inner.bind(n_features, names))

@@ -49,6 +49,11 @@ class Penalty:
         return False
 
     @property
+    def has_tight_gap(self) -> bool:
+        """Whether a small residual is sure to give a small duality gap, if it gives one."""
+        return True
+
+    @property
     def screens(self) -> bool:
         """Whether features held at zero can be left out: `take` and `pressure` then both work."""
         return self.coupling != "all"

@@ -25,6 +25,10 @@ class Box(Penalty):
     def coupling(self) -> Literal["entry"]:
         return "entry"
 
+    @property
+    def has_tight_gap(self) -> bool:
+        return False  # it is the residual times the distance to the bounds, however far they are
+
     def value(self, coef: Array) -> Array:
         xp = namespace(coef, self.lower, self.upper)
         slack = 4 * xp.finfo(coef.dtype).eps * abs(coef)  # a change of units rounds the bounds
@@ -42,6 +46,12 @@ class Box(Penalty):
         size = abs(self.admitted(pull))
         pressure = (size > 0) * (1e20 + xp.minimum(size, 1e9) * huge)
         return xp.where(self.excludes_zero(), xp.inf, pressure)
+
+    def dual_points(self, pull: Array) -> list[tuple[Array, Array]]:
+        xp = namespace(pull, self.lower, self.upper)
+        faced = xp.where(pull > 0, self.upper, xp.where(pull < 0, self.lower, 0))
+        conjugate = lane_sum(pull * faced)
+        return [(xp.ones_like(conjugate), conjugate)]
 
     def holds(self, coef: Array) -> Array:
         return self.value(coef) == 0

@@ -1,6 +1,7 @@
 """How far a fit is from optimal: its duality gap and its stationarity residual."""
 
 import enum
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -66,14 +67,31 @@ def evaluate(problem: Problem, eta: Array, free: Array) -> Evaluation:
         if loss.unbounded_fit and len(free):
             runaway = lane_max(abs(change) * (w > 0)) > 0.3
         dual = dual + loss.hessian_product(eta, y, w, change)
+        if loss.couples_rows:
+            return _along_gradient(problem, eta, change, dual)._replace(
+                decrement=decrement, runaway=runaway
+            )
     pull = problem.design.transpose_dot(-w * dual, balanced=True)
+    loss_gap = functools.partial(loss.fenchel_gap, eta, y, w, dual)
+    return Evaluation(pull, loss_gap, decrement, runaway)
+
+
+def _along_gradient(problem: Problem, eta: Array, change: Array, linearized: Array) -> Evaluation:
+    """A loss that couples rows has a bound only along its own gradients: use that after `change`.
+
+    After a short Newton step, that gradient is orthogonal to the free directions up to rounding.
+    """
+    xp, loss, y, w = namespace(eta), problem.loss, problem.y, problem.weights
+    short = lane_max(abs(change) * (w > 0)) < xp.finfo(eta.dtype).eps ** 0.25
+    moved = eta + xp.where(short, change, 0)
+    dual = xp.where(short, loss.derivative(moved, y, w), linearized)
+    saved, along = loss.value(eta, y, w) - loss.value(moved, y, w), lane_sum(w * dual * change)
 
     def loss_gap(scale: Array) -> Array:
-        gap = loss.fenchel_gap(eta, y, w, dual, scale)
-        # A loss that couples rows has a bound only along its own gradient.
-        return gap * xp.nan if columns and loss.couples_rows else gap
+        gap = loss.fenchel_gap(moved, y, w, dual, scale) + saved + scale * along
+        return xp.where(short, gap, xp.nan)
 
-    return Evaluation(pull, loss_gap, decrement, runaway)
+    return Evaluation(problem.design.transpose_dot(-w * dual, balanced=True), loss_gap)
 
 
 def stationarity(penalty: Penalty, coef: Array, pull: Array, curvature: Array) -> Array:
@@ -129,6 +147,8 @@ def certify(
     residual = xp.maximum(residual, xp.sqrt(evaluation.decrement)) / xp.sqrt(2 * null)
     gap = duality_gap(penalty, coef, evaluation, curvature, null) / null
     strict = tol * (GAPLESS_STRICTNESS if coef.dtype == np.float64 else 0.2)
+    if not penalty.has_tight_gap:
+        gap = xp.where((gap > tol) & (residual <= strict), xp.nan, gap)
     converged = xp.where(xp.isnan(gap), residual <= strict, (gap <= tol) & (residual <= tol))
     status = xp.where(converged, Status.CONVERGED, Status.UNFINISHED)
     status = xp.where(evaluation.runaway, Status.UNFINISHED, status)
