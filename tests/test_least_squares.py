@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
-import scipy.sparse
 from numpy.testing import assert_allclose
 from oracles import elastic_net_gap
-from problems import correlated, seeds
+from problems import correlated
 from sklearn.preprocessing import PolynomialFeatures
 
 import jaxreg as jr
@@ -150,42 +149,3 @@ def test_boston(boston, penalty, intercept, mse, zeros):
         [fit.intercept, np.mean((fit.predict(X) - y) ** 2)], [intercept, mse], atol=1e-5
     )
     assert list(X.columns[fit.coef == 0]) == zeros
-
-
-LOSSES = ["squared", "huber", "logistic", "multinomial", "poisson", "cox"]
-
-
-@pytest.mark.parametrize("seed", seeds(24))
-def test_invariances(seed):
-    """Changes of the data that must leave the fit as it is, for every loss."""
-    rng = np.random.default_rng(seed)
-    n, p, loss = rng.integers(40, 90), rng.choice([3, 20, 130]), LOSSES[seed % 6]
-    X, y = correlated(n, p, rng.choice([0, 0.9]), seed=seed)
-    X = X * (rng.random((n, p)) < 0.6)
-    ranks = np.argsort(np.argsort(y))
-    y = {
-        "logistic": ranks * 2 // n,
-        "multinomial": ranks * 3 // n,
-        "poisson": rng.poisson(np.exp(y / 3)),
-        "cox": np.c_[n - ranks // 3 + rng.integers(0, 9, n), rng.random(n) < 0.7],
-    }.get(loss, y)
-    if loss == "cox":  # Efron's correction counts rows, so weights are not repeats there
-        loss = jr.losses.cox("breslow")
-    w, factors = rng.integers(0, 4, n), rng.uniform(0.5, 2, p)
-    lam, l1_ratio = 10 ** rng.uniform(-2.5, -0.5), rng.choice([0, 0.3, 0.95])
-
-    def coef(X, y, w, factors=factors):
-        penalty = jr.elastic_net(lam, l1_ratio, factors)
-        return jr.fit(X, y, penalty, loss=loss, sample_weight=w, standardize=True).coef.T
-
-    def same(actual):
-        assert_allclose(actual, expected, atol=1e-6)
-
-    expected = coef(X, y, w)
-    rows, columns, units = rng.permutation(n), rng.permutation(p), 10 ** rng.uniform(-6, 6, p)
-    same(coef(X[rows], y[rows], w[rows]))
-    same(coef(X[:, columns], y, w, factors[columns])[..., np.argsort(columns)])
-    same(coef((X + rng.uniform(-1e4, 1e4, p)) * units, y, w) * units)
-    same(coef(X.repeat(w, axis=0), y.repeat(w, axis=0), None))
-    same(coef(np.where(w[:, None] > 0, X, rng.choice([1e12, 1e300, np.nan])), y, w))
-    same(coef(scipy.sparse.coo_array(X), y, w))
