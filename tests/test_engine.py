@@ -106,9 +106,9 @@ def test_each_way_out_gives_the_scores_of_the_rounds(module, limit, value, shape
     X, y = regression(*shape)
     with monkeypatch.context() as patch:
         patch.setattr(path, "net_rates", lambda *_: None)
-        expected = jaxreg.cross_validate(X, y, jaxreg.lasso, n_lams=30, cv=7)
+        expected = jaxreg.cross_validate(X, y, jaxreg.lasso, n_lams=30, cv=7, tol=1e-9)
     monkeypatch.setattr(module, limit, value)
-    found = jaxreg.cross_validate(X, y, jaxreg.lasso, n_lams=30, cv=7)
+    found = jaxreg.cross_validate(X, y, jaxreg.lasso, n_lams=30, cv=7, tol=1e-9)
     assert found.converged
     assert_allclose(found.scores, expected.scores, rtol=1e-4)
 
@@ -143,3 +143,15 @@ def test_an_interrupt_stops_the_other_workers():
     with pytest.raises(KeyboardInterrupt):
         threads.run(work, [0, 1], 2)
     assert stopped == [1]
+
+
+def test_wide_responses_get_the_fits_that_they_would_alone():
+    X, y = regression(40, 200)
+    Y, lams = np.column_stack([y, np.full(40, 2.0), 5 * X[:, -1] - X[:, -2]]), [2.0, 0.5, 0.1]
+    together = jaxreg.path(X, Y, jaxreg.elastic_net, lams)
+    assert together.converged.all()
+    assert together.gap.max() <= 1e-6
+    for response, column in enumerate(Y.T):
+        alone = jaxreg.path(X, column, jaxreg.elastic_net, lams, solver="fista")
+        assert_allclose(together.coef[..., response], alone.coef, atol=1e-3)
+        assert_allclose(together.intercept[:, response], alone.intercept, atol=1e-3)

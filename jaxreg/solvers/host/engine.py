@@ -13,7 +13,7 @@ from jaxreg.solvers.host import threads
 from jaxreg.solvers.host.allocator import reuse_freed_memory
 from jaxreg.solvers.host.grams import FoldGrams
 from jaxreg.solvers.host.models import LeastSquares, Model
-from jaxreg.solvers.host.path import Progress, follow_path
+from jaxreg.solvers.host.path import Progress, follow_path, unheard
 from jaxreg.solvers.host.proximal_newton import GeneralLoss
 from jaxreg.solvers.host.ridge import decomposable_rates, solve_ridge
 from jaxreg.solvers.host.working_set import WorkingSet, everything
@@ -79,10 +79,7 @@ class HostEngine:
         model = self._prepared(len(lams))
         matrix = model.problem.design.matrix
         folds = np.arange(model.problem.n_folds)[request.folds]
-        size = matrix.n_stored * model.problem.n_outputs * min(matrix.shape[0] / 500, 1)
-        size = size if penalty.convex else size / 5  # its supports are small
-        threaded = len(folds) > 1 and size > _THREADED_ENTRIES
-        n_threads = threads.available() if threaded else 1
+        n_threads = _useful_threads(model, penalty) if len(folds) > 1 else 1
         dense_lanes = len(lams) if penalty.ridge_rates() is not None else min(len(lams), 12)
         entries = len(folds) * dense_lanes * max(matrix.shape) * model.problem.n_outputs
         entries = max(entries, len(folds) * matrix.shape[1] ** 2 // 2 * (self._grams is not None))
@@ -99,15 +96,27 @@ class HostEngine:
                     lams,
                     settings,
                     begin,
-                    progress or _unheard,
+                    progress or unheard,
                 )
                 return digest(chosen, solution)
 
         return threads.run(work, groups, n_threads)
 
 
-def _unheard(n_lanes: int) -> None:
-    pass
+def _useful_threads(model: Model, penalty: Penalty) -> int:
+    """Each thread repeats the overhead of calls, and only one at a time can pay it."""
+    matrix = model.problem.design.matrix
+    n, p = matrix.shape
+    size = matrix.n_stored * min(n / 500, 1)
+    if getattr(model, "full_grams", None) is not None:
+        size = matrix.n_stored / 10 + 8 * p * p
+    size *= model.problem.n_outputs / (1 if penalty.convex else 5)  # its supports are small
+    if size <= _THREADED_ENTRIES:
+        return 1
+    most = 2 + int((size / _THREADED_ENTRIES) ** 0.5 / 2)
+    return (
+        min(threads.available(), most) if isinstance(model, LeastSquares) else threads.available()
+    )
 
 
 def _solve(
@@ -151,7 +160,7 @@ def _solve(
             lams[one],
             settings._replace(polish=True),
             solution.select(lams=one),
-            _unheard,
+            unheard,
         ).over_all_features(coef.shape[-1])
         for field, better in zip(solution[:-1], refined[:-1], strict=True):
             field[:, one] = better

@@ -58,7 +58,8 @@ class Factored(NamedTuple):
         return np.vecdot(self.factor, self.factor)[:, None, None]
 
     def product(self, v: np.ndarray) -> np.ndarray:
-        return times(times(v, self.factor), self.factor.mT)
+        inside = times(v.reshape(len(v), -1, v.shape[-1]), self.factor)
+        return times_transposed(inside, self.factor).reshape(v.shape)
 
     def reflection(self, metric: np.ndarray, factor: float, rough: bool) -> LinearMap:
         root = np.sqrt(metric)
@@ -67,11 +68,11 @@ class Factored(NamedTuple):
         kernel = balanced.mT @ balanced
         diagonal_of(kernel)[:] += 1
         thin = balanced @ inverse_cholesky(kernel).mT
-        unscale = 2 * factor / root
+        into, back = thin * root[:, 0].mT.astype(dtype), thin.mT * (2 * factor / root[:, 0])
+        back = back.astype(dtype, order="C")
 
         def reflect(v: np.ndarray) -> np.ndarray:  # by the Woodbury identity
-            inside = times((v * root).astype(dtype, copy=False), thin)
-            return factor * v - unscale * times(inside, thin.mT)
+            return factor * v - times(times(v.astype(dtype, copy=False), into), back)
 
         return reflect
 

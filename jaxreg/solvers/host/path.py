@@ -18,6 +18,7 @@ from jaxreg.solvers.host.pivoting.at_once import solve_at_once
 from jaxreg.solvers.host.pivoting.homotopy import Homotopy
 from jaxreg.solvers.host.pivoting.rates import net_rates
 from jaxreg.solvers.host.pivoting.stretches import certified
+from jaxreg.solvers.host.responses import one_by_one
 from jaxreg.solvers.host.working_set import WorkingSet
 from jaxreg.solvers.solution import Settings, Solution
 
@@ -30,6 +31,10 @@ _SPARSE_ROWS = 5000  # the homotopy keeps dense copies of held-out rows
 
 
 Progress: TypeAlias = Callable[[int], object]  # told how many lanes have been solved
+
+
+def unheard(n_lanes: int) -> None:
+    pass
 
 
 class _Point(NamedTuple):
@@ -50,8 +55,18 @@ def follow_path(
     progress: Progress,
 ) -> Solution:
     """The fits at `lams`, over the features that any of them uses."""
-    parts = _parts(model, penalty, lams, settings, start, progress)
-    return _collect(parts, model.problem, len(lams))
+    problem = model.problem
+    wide = isinstance(model, LeastSquares) and model.full_grams is None
+    if wide and problem.n_outputs > 1 and penalty.coupling == "entry":
+
+        def solve(single: Model, own: Penalty, begin: Solution | None) -> Solution:
+            return follow_path(single, own, lams, settings, begin, unheard)
+
+        assert isinstance(model, LeastSquares)
+        solution = one_by_one(solve, model, penalty, start)
+        progress(solution.gap.size)
+        return solution
+    return _collect(_parts(model, penalty, lams, settings, start, progress), problem, len(lams))
 
 
 def _parts(
@@ -100,11 +115,12 @@ def _by_pivoting(
     rates = net_rates(penalty, problem.n_folds, n_lams)
     if rates is None or settings.max_iter < _PIVOTING_STEPS or not (dense or n <= _SPARSE_ROWS):
         return [], False
-    if stretch := solve_at_once(model, rates, target(settings)):
+    begin = None if start is None else start.over_all_features(p).coef[:, 0, 0]
+    if stretch := solve_at_once(model, rates, target(settings), begin):
         homotopy, stretches = None, iter([stretch])
     else:
         homotopy = Homotopy(model, rates, target(settings))
-        stretches = homotopy.follow(start and start.over_all_features(p).coef[:, 0, 0])
+        stretches = homotopy.follow(begin)
     parts = []
     for span, part in certified(model, penalty, stretches, settings):
         parts.append((span, part))

@@ -7,7 +7,7 @@ import numpy as np
 from jaxreg.designs import DenseMatrix, Matrix
 from jaxreg.solvers.host.linalg import times, times_transposed
 
-_EXACT_CALLS = 3  # a short solve would not repay the copy
+_EXACT_PASSES = 10  # over X, that a solve must take before the copy is likely to pay
 _FEW_ROWS = 200  # with fewer, products are faster on a copy stored by row
 
 
@@ -15,13 +15,13 @@ class RoughMatrix:
     """Threads share one copy, which is made when it is first worth having."""
 
     def __init__(self) -> None:
-        self._lock, self._n_calls = threading.Lock(), 0
+        self._lock, self._n_passes = threading.Lock(), 0
         self._values: np.ndarray | None = None
 
     def transpose_dot(self, matrix: Matrix, vectors: np.ndarray) -> np.ndarray | None:
         """``vectors @ matrix`` in float32, or None. `relative_error` bounds its rounding."""
-        self._n_calls += 1
-        if not isinstance(matrix, DenseMatrix) or self._n_calls <= _EXACT_CALLS:
+        self._n_passes += 1 + len(vectors) // 8
+        if not isinstance(matrix, DenseMatrix) or self._n_passes <= _EXACT_PASSES:
             return None
         by_row = matrix.shape[0] < _FEW_ROWS
         with self._lock:

@@ -14,10 +14,12 @@ _LASSO_FEATURES = 160
 _NET_FEATURES = 64
 
 
-def solve_at_once(model: LeastSquares, rates: Rates, tol: float) -> Stretch | None:
+def solve_at_once(
+    model: LeastSquares, rates: Rates, tol: float, start: np.ndarray | None
+) -> Stretch | None:
     """All the fits, or None if the method does not suit or does not settle."""
     n_folds, p = model.problem.n_folds, model.problem.design.n_features
-    ridged = rates.ridge.any()
+    ridged, warm = bool(rates.ridge.any()), start is not None and len(rates.levels) == 1
     if model.full_grams is None or p > (_NET_FEATURES if ridged else _LASSO_FEATURES):
         return None
     unit = model.curvature[:, 0] ** -0.5
@@ -26,12 +28,14 @@ def solve_at_once(model: LeastSquares, rates: Rates, tol: float) -> Stretch | No
     null = model.problem.null_objective[:, 0]
     net = Net(rates.levels[:, None] * weights, rates.ridge * unit**2, null, tol)
     try:
-        if ridged:
+        if warm:
+            coef = np.asarray(start)[:, None] / unit
+        elif ridged:
             coef = guesses.by_splitting(gram, linear, net)
         else:
             coef = guesses.by_kinks(gram, linear, rates.levels, weights[:, 0])
         pull = linear - coef @ gram
-        result = pivot(Tableau(gram, p, rough=False), net, coef, pull, fresh=bool(ridged))
+        result = pivot(Tableau(gram, p, rough=False), net, coef, pull, fresh=ridged or warm)
     except np.linalg.LinAlgError:
         return None
     if not result.settled:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxreg.solvers.host.pivoting.tableau import Tableau
 
 # The least ridge, which keeps systems with dependent columns solvable. Iterating corrects for it.
-DAMPING = 1e-7
+DAMPING = 1e-6
 # Admitting every violator at once overshoots on correlated columns, and can exceed the rank.
 _ADMITTED = 0.25  # the share of the worst violation that a feature must reach
 _WAITING = 0.1  # residuals under this share of the worst are left for later
@@ -41,7 +41,7 @@ class Net(NamedTuple):
         quadratic = np.sqrt(self.ridge.min(axis=-1, keepdims=True) * (allowed / size.shape[-1]))
         rounding = 2 * _EPS * (reach + size.sum(axis=-1, keepdims=True))
         least = np.maximum(quadratic, rounding)
-        return np.minimum(np.maximum(linear, least), np.maximum(0.8 * self.tol * reach, rounding))
+        return np.minimum(np.maximum(linear, least), np.maximum(0.3 * self.tol * reach, rounding))
 
 
 class Pivoted(NamedTuple):

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 MARGIN = 0.99  # a feature counts as entering once its pull is this near its threshold
-_ENTRANTS = 16  # that one step should bring, and one more for every...
-_SLOTS_PER_ENTRANT = 12
+# A step should bring this many features. More would make its systems large; fewer would leave the
+# time to the overhead of calls, which the folds share.
+_ENTRANTS, _SHARED_ENTRANTS, _SLOTS_PER_ENTRANT = 14, 24, 11
 
 
 class Point(NamedTuple):
@@ -28,7 +29,7 @@ def entry_shares(here: Point, before: Point | None) -> np.ndarray:
 
 def step_share(shares: np.ndarray, n_slots: int, least: float) -> float:
     """The share, at least `least`, down to which no fold expects too many features to enter."""
-    count = _ENTRANTS + n_slots // _SLOTS_PER_ENTRANT
+    count = _ENTRANTS + _SHARED_ENTRANTS // len(shares) + n_slots // _SLOTS_PER_ENTRANT
     shares = shares[:, shares.max(axis=0) > least]
     if shares.shape[1] <= count:
         return least

@@ -5,6 +5,7 @@ that product to choose the next step's features. It then sweeps the tableau to i
 """
 
 import contextlib
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -28,7 +29,10 @@ _LONGEST = 25  # lambdas in one step
 _PULL_ENTRIES = 2**22
 _RIDGE_SPAN = 3  # the tableau's ridge must stay near that of every lambda in a step
 _ROOM = 2**25  # entries that the tableaus and copied columns may take, or twice X if that is more
-_SLOTS_PER_ITERATION = 15  # a new tableau costs about one iteration for this many slots
+_SLOTS_PER_ITERATION = 22  # a new tableau costs about one iteration for this many slots
+_ITERATIONS_PER_PASS = 5
+_PASSING_TOL = 1e-4  # at the levels between lambdas
+_NEVER = 1e30
 _MAX_PASSES = 12
 _MAX_FAILURES = 6
 
@@ -57,7 +61,8 @@ class Homotopy:
         per_weight = (self._weights > 0) / np.maximum(self._weights, 1 / HUGE)
         self._slots = (RowSlots if model.full_grams is None else GramSlots)(model, unit, per_weight)
         self._rough = tol > 1e-8  # float32 is tried until it fails
-        self._n_idle = 0.0  # iterations that a new tableau would have saved
+        # The iterations that a new tableau would have saved, through its ridge and its rounding.
+        self._n_idle = self._n_drifting = 0.0
         self.needs_fewer_folds = False
 
     def follow(self, start: np.ndarray | None) -> Iterator[Stretch]:
@@ -73,12 +78,12 @@ class Homotopy:
         step: _Step | None = None
         while first < len(grid.levels):
             chosen = np.append(first + grid.wanted[first : stop - 1].nonzero()[0], stop - 1)
-            coef, worn = widened(coef, slots.features.shape[1]), self._is_worn(coef)
-            if worn:
-                coef = self._start_afresh(coef)
+            coef, ridge = widened(coef, slots.features.shape[1]), self._table_ridge(chosen)
+            if worn := self._is_worn(coef, ridge):
+                coef, ridge = self._start_afresh(coef), self._table_ridge(chosen)
             pull = slots.pull(misfit) if worn or step is None else step.pull[:, -1:]
             try:
-                self._sweep(coef != 0, chosen)
+                self._tableau.sweep(coef != 0, ridge)
                 step = self._step(chosen, coef, pull, here)
             except np.linalg.LinAlgError:  # rounding hid the damping of dependent columns
                 step = None
@@ -106,9 +111,9 @@ class Homotopy:
         self._tableau = Tableau(slots.fill(np.arange(m)[None], features), p, self._rough)
         coef = np.zeros((n_folds, 1, m)) if start is None else slots.pick(start / slots.unit)
         misfit, first = slots.misfit(coef), self._rates.levels[0]
-        pressure, _ = slots.pressures(misfit, first)
+        pressure, _ = slots.pressures(misfit, first, self._folds[:, 0])
         excess = max(abs(pressure * ~support).max(), 1)
-        return coef, Point(first * excess, pressure / excess), misfit
+        return coef, Point(float(first * excess), (pressure / excess).astype(np.float32)), misfit
 
     def _step(
         self, chosen: np.ndarray, coef: np.ndarray, pull: np.ndarray, here: Point
@@ -116,6 +121,7 @@ class Homotopy:
         """Pivot until the true pulls agree, taking in the features that the forecast missed."""
         slots, levels = self._slots, self._grid.levels[chosen, None]
         step, n_iter = None, 0
+        last, peak = np.empty(self._weights.shape, np.float32), np.empty(self._weights.shape)
         for n_passes in range(_MAX_PASSES):
             checkpoint()
             result = pivot(self._tableau, self._net(chosen), coef, pull, fresh=step is None)
@@ -124,13 +130,18 @@ class Homotopy:
             if result.n_iter == 0:
                 return step
             n_iter += result.n_iter
+            self._n_drifting += _ITERATIONS_PER_PASS * result.drifted
             self._n_idle += max(result.n_idle - 1, 0)
             misfit = slots.misfit(result.coef)
-            last, peak = slots.pressures(misfit, levels)
-            end = Point(levels[-1, 0], last)
+            moved = (result.coef != coef).any(axis=(1, 2))
+            moved |= step is None or not moved.any()
+            last[moved], peak[moved] = slots.pressures(misfit, levels, moved)
+            end = Point(float(levels[-1, 0]), last)
             next_stop = self._plan(end, here, chosen[-1] + 1, result.coef, peak)
             coef, pull = widened(result.coef, slots.features.shape[1]), slots.pull(misfit)
             step = _Step(coef, pull, end, misfit, next_stop, n_iter)
+            if not self._grid.wanted[chosen].any():  # only a start for the next step
+                return step
         return None
 
     def _plan(
@@ -145,15 +156,15 @@ class Homotopy:
         shares = forecast.entry_shares(here, before)
         inside = shares[folds, features]
         shares[folds, features] = inside * (coef[:, -1] == 0)
-        stop, cutoff = first, HUGE
+        stop, cutoff = first, _NEVER
         if first < len(levels):
             last = 0.0 if before is None else here.level / before.level
             share = forecast.step_share(shares, m, max(0.9 * last**2, 0.4) if m < p else 0.0)
             stop = min(int((levels >= here.level * share).sum()), self._furthest(first))
             stop = max(stop, first + 1)
-            cutoff = (levels[stop - 1] / here.level) ** (1 + _BEYOND)
+            cutoff = float(levels[stop - 1] / here.level) ** (1 + _BEYOND)
         if m < p:
-            shares[peak > 1] = 2 * HUGE
+            shares[peak > 1] = np.inf
             shares[folds, features] = -1
             pressed = (peak[folds, features] > forecast.MARGIN) | (
                 self._weights[folds, features] == 0
@@ -188,23 +199,27 @@ class Homotopy:
             self.needs_fewer_folds = True
             raise _OutOfRoomError
 
-    def _is_worn(self, coef: np.ndarray) -> bool:
+    def _is_worn(self, coef: np.ndarray, ridge: np.ndarray) -> bool:
         """Whether a new tableau would cost less than carrying on with this one."""
         m = coef.shape[-1]
-        unswept = m > _ALL_FEATURES and coef.any() and not self._tableau.swept.any()
-        return bool(unswept or self._n_idle > 1 + m / _SLOTS_PER_ITERATION)
+        if m > _ALL_FEATURES and coef.any() and not self._tableau.swept.any():
+            return True
+        lag = min(self._tableau.lag(ridge), 0.99)
+        coming = max(-7 / math.log(lag) - 3, 0) if lag > 0 else 0  # iterations to gain three digits
+        return self._n_idle + self._n_drifting + coming > 2 + m / _SLOTS_PER_ITERATION
 
     def _start_afresh(self, coef: np.ndarray) -> np.ndarray:
         """Make a new tableau with the support in its first slots; give `coef` in that order."""
         order = np.argsort(coef[:, 0] == 0, kind="stable")
+        self._rough &= self._n_drifting <= self._n_idle
+        self._n_idle = self._n_drifting = 0
         del self._tableau
         gram = self._slots.reordered(order, table_dtype(order.shape[1], self._rough))
-        self._tableau, self._n_idle = Tableau(gram, self._weights.shape[1], self._rough), 0
+        self._tableau = Tableau(gram, self._weights.shape[1], self._rough)
         return coef[self._folds, 0, order][:, None]
 
-    def _sweep(self, support: np.ndarray, chosen: np.ndarray) -> None:
-        ridge = self._ridge(chosen[len(chosen) // 2, None])
-        self._tableau.sweep(support, np.maximum(ridge, DAMPING))
+    def _table_ridge(self, chosen: np.ndarray) -> np.ndarray:
+        return np.maximum(self._ridge(chosen[len(chosen) // 2, None]), DAMPING)
 
     def _ridge(self, chosen: np.ndarray) -> np.ndarray:
         slots, ridge = self._slots, self._rates.ridge[:, self._grid.lams[chosen]]
@@ -212,4 +227,5 @@ class Homotopy:
 
     def _net(self, chosen: np.ndarray) -> Net:
         thresholds = self._grid.levels[chosen, None] * self._slots.pick(self._weights)
-        return Net(thresholds, self._ridge(chosen), self._problem.null_objective[:, 0], self._tol)
+        tol = self._tol if self._grid.wanted[chosen].any() else _PASSING_TOL
+        return Net(thresholds, self._ridge(chosen), self._problem.null_objective[:, 0], tol)

@@ -54,8 +54,10 @@ class Slots:
         """The negative loss gradient on the slots."""
         raise NotImplementedError
 
-    def pressures(self, misfit: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Every feature's rough pressure at the last level, and a bound on its size at all."""
+    def pressures(
+        self, misfit: np.ndarray, levels: np.ndarray, folds: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """In `folds`, each feature's rough pressure at the last level, and a bound at all."""
         raise NotImplementedError
 
     def _gram_rows(self, slots: np.ndarray) -> np.ndarray:
@@ -74,8 +76,10 @@ class GramSlots(Slots):
     def pull(self, misfit: np.ndarray) -> np.ndarray:
         return self.pick(misfit)
 
-    def pressures(self, misfit: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return _last_and_peak(misfit / levels, self._per_weight)
+    def pressures(
+        self, misfit: np.ndarray, levels: np.ndarray, folds: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return _last_and_peak(misfit[folds] / levels, self._per_weight[folds])
 
     @property
     def _grams(self) -> np.ndarray:
@@ -113,19 +117,21 @@ class RowSlots(Slots):
     def pull(self, misfit: np.ndarray) -> np.ndarray:
         return times_transposed(misfit, self._columns)
 
-    def pressures(self, misfit: np.ndarray, levels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        misfit = misfit / levels
+    def pressures(
+        self, misfit: np.ndarray, levels: np.ndarray, folds: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        misfit = misfit[folds] / levels
         length = np.sqrt(np.vecdot(misfit, misfit).max()) + 1e-300
-        vectors = (misfit * (self._root_weights / length)).reshape(-1, self.n_copied)
+        vectors = (misfit * (self._root_weights[folds] / length)).reshape(-1, self.n_copied)
         shape, doubt = (*misfit.shape[:2], -1), self._doubt * length
         if doubt < _MOST_DOUBT:
             rough = self._model.rough_matrix.transpose_dot(self._matrix, vectors)
             if rough is not None:
-                last, peak = _last_and_peak(rough.reshape(shape), self._per_weight * length)
+                last, peak = _last_and_peak(rough.reshape(shape), self._per_weight[folds] * length)
                 if peak.max() < np.inf:
                     return last, peak + doubt
         exact = self._matrix.transpose_dot(vectors)
-        return _last_and_peak(exact.reshape(shape), self._per_weight * length)
+        return _last_and_peak(exact.reshape(shape), self._per_weight[folds] * length)
 
     def reordered(self, order: np.ndarray, dtype: type) -> np.ndarray:
         self.features = self.features[self._folds, order]

@@ -61,6 +61,12 @@ class Tableau:
             view.swept, view.ridge = self.swept[part], self.ridge[part]
             yield part, view
 
+    def lag(self, ridge: np.ndarray) -> float:
+        """Roughly the share of an error that a step leaves, where the true ridge is `ridge`."""
+        gap = (self.ridge - ridge) * self.swept
+        inverse = np.minimum(-2 * diagonal_of(self._table)[:, None], 1 / (self.ridge + 1e-300))
+        return float((gap * inverse * (gap > 0)).max())
+
     def _sweep_leading(self, count: int, ridge: np.ndarray) -> None:
         """The same as a sweep of the first `count` slots of a new tableau, at less cost."""
         head, tail, table = slice(count), slice(count, None), self._table
