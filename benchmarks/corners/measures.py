@@ -2,6 +2,7 @@
 
 import multiprocessing
 import resource
+import threading
 import time
 import tracemalloc
 import warnings
@@ -11,6 +12,7 @@ from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 import jax
+from tqdm import tqdm
 
 from benchmarks.corners.calls import Call, Calls, Case
 from jaxreg import ConvergenceWarning
@@ -46,6 +48,7 @@ def isolated(measure: Callable[..., Iterator[Findings]], case: Case, limits: Lim
 
 def _report(sender: Connection, measure: Callable, case: Case, limits: Limits) -> None:
     sender.send({})
+    tqdm.set_lock(threading.RLock())  # its own lock is a semaphore, which a killed process leaks
     warnings.simplefilter("ignore")
     warnings.simplefilter("always", ConvergenceWarning)
     warnings.showwarning = lambda *_: sender.send({"note": "did not converge"})

@@ -31,6 +31,7 @@ class Loss:
     couples_rows: ClassVar[bool] = False  # rows cannot be scored apart from one another
     couples_predictors: ClassVar[bool] = False  # the second derivative is not diagonal
     relative_outputs: ClassVar[bool] = False  # only differences between outputs matter
+    has_gap: ClassVar[bool] = True
     first_order_gap: ClassVar[bool] = False  # `fenchel_gap` is linear in 1 - scale, not quadratic
     unbounded_fit: ClassVar[str | None] = None  # why an unpenalized fit may not exist
 

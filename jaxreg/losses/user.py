@@ -12,6 +12,8 @@ from jaxreg.losses.base import Loss
 
 Pointwise = Callable[[Array, Array], Array]
 
+_PIECES = (2**11, 2**15)
+
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _derivative(function: Pointwise, order: int, eta: Array, y: Array) -> Array:
@@ -30,17 +32,23 @@ class Custom(Loss):
 
     name = "custom"
     portable = False
+    has_gap = False
 
     def _evaluate(self, order: int, eta: Array, y: Array) -> Array:
         xp = namespace(eta, y)
         eta, y = xp.broadcast_arrays(eta, y)
         if xp is jnp:
             return _derivative(self.function, order, eta, y)
-        # NumPy callers change shapes often. Padding to a power of 2 keeps compilations few.
-        size = max(1 << (eta.size - 1).bit_length(), 1024)
+        # NumPy callers change shapes often. Padded pieces of two sizes keep compilations few.
+        size = _PIECES[eta.size > 4 * _PIECES[0]]
+        flat = np.empty((2, -(-eta.size // size) * size))
+        for row, values in zip(flat, (eta, y), strict=True):
+            row[: eta.size].reshape(eta.shape)[...] = values
+            row[eta.size :] = row[0]
         with jax.enable_x64(True), jax.core.eval_context():
-            flat = (jnp.asarray(np.resize(a, size), float) for a in (eta, y))
-            return np.array(_derivative(self.function, order, *flat))[: eta.size].reshape(eta.shape)
+            pieces = flat.reshape(2, -1, size).swapaxes(0, 1)
+            results = [_derivative(self.function, order, *piece) for piece in pieces]
+        return np.concatenate(results)[: eta.size].reshape(eta.shape)
 
     def _weighted(self, order: int, eta: Array, y: Array, w: Array) -> Array:
         """Zero in rows of weight zero, where the function may not even be finite."""

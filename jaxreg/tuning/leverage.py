@@ -101,7 +101,8 @@ class Leverages:
     def _arguments(self, penalty: Penalty, solution: Solution) -> tuple[np.ndarray, tuple]:
         index = self._counted(*stop_gradient((penalty, *solution[:2])))
         m = len(index)
-        size = min(padded_size(m, 64, 4), padded_size(solution.coef.shape[-1], 64, 2))
+        smallest = 256 if self._problem.design.n_rows <= 512 else 64
+        size = min(padded_size(m, smallest, 4), padded_size(solution.coef.shape[-1], 64, 2))
         order, real = np.resize(index, size), np.arange(size) < m
         columns = np.asarray(self._problem.design.take(index).columns()[0, 0])
         columns = np.pad(columns, [(0, size - m), (0, self._padding)])

@@ -13,3 +13,6 @@ def reuse_freed_memory() -> None:
     far, up to 32 MB. A run of temporaries of a few MB would spend half its time in page faults.
     """
     np.empty(31 * 2**20, np.uint8)
+
+
+reuse_freed_memory()  # on import, or a memory profile would charge the block to the first fit

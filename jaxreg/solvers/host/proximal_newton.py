@@ -13,7 +13,6 @@ import numpy as np
 
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem
-from jaxreg.solvers.host.allocator import reuse_freed_memory
 from jaxreg.solvers.host.descents import OwnHessians, SharedHessian
 from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.hessians import MatrixFree
@@ -43,7 +42,6 @@ class _Teams(NamedTuple):
 class GeneralLoss(Model):
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        reuse_freed_memory()
         self._budget = ProductBudget()
 
     def begin_round(self, index: np.ndarray) -> int:
@@ -57,6 +55,8 @@ class GeneralLoss(Model):
         """How many stored Hessians to work with at once."""
         matrix, k = self.problem.design.matrix, self.problem.n_outputs
         (n, p), size = matrix.shape, k * m
+        if self.problem.loss.couples_rows:  # its Hessian passes over each column like a lane
+            width = max(width, m)
         limits = (
             _ROW_ENTRIES / (width * k * n),
             _COLUMN_ENTRIES / max(size * matrix.n_stored / p, 1),
