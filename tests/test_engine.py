@@ -155,3 +155,16 @@ def test_wide_responses_get_the_fits_that_they_would_alone():
         alone = jaxreg.path(X, column, jaxreg.elastic_net, lams, solver="fista")
         assert_allclose(together.coef[..., response], alone.coef, atol=1e-3)
         assert_allclose(together.intercept[:, response], alone.intercept, atol=1e-3)
+
+
+@pytest.mark.parametrize("shape", [(200, 40), (60, 100)])
+def test_groups_converge_when_their_columns_differ_greatly_in_scale(shape):
+    X, y = regression(*shape)
+    X *= 10 ** np.random.default_rng(1).uniform(-3, 3, shape[1])
+    groups = np.arange(shape[1]) // 5
+    fits = jaxreg.path(X, y, lambda lam: jaxreg.group_lasso(lam, groups), n_lams=12)
+    assert fits.converged.all()
+    pull = (y - fits.coef @ X.T - fits.intercept[:, None]) @ X / len(X)
+    pressure = np.linalg.norm(pull.reshape(12, -1, 5), axis=2) / (fits.lams[:, None] * 5**0.5)
+    assert pressure.max() < 1 + 1e-3
+    assert_allclose(pressure[fits.coef.reshape(12, -1, 5).any(axis=2)], 1, atol=1e-3)

@@ -45,7 +45,7 @@ class _Balls(NamedTuple):
         return np.diag(stiffness * shares) - radial[:, None] * radial * together
 
     def _shares(self, push: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        norms = np.sqrt(np.bincount(self.labels, push * push)) + 1e-150
+        norms = np.sqrt(np.bincount(self.labels, push * push, len(self.radii))) + 1e-150
         return np.minimum(self.radii / norms, 1)[self.labels], norms[self.labels]
 
 
@@ -75,12 +75,14 @@ class Finish(NamedTuple):
 
 def pays(penalty: Penalty, size: int, stalls: int) -> bool:
     """Whether splitting has failed for long enough, on a sum of norms and bounds."""
-    if stalls < 1 + (size > 150) + (size > 600) or size > _MAX_SIZE:
+    # With an exact prox, splitting fails only where a group's columns differ greatly in scale.
+    exact = len(penalty.pieces) == 1
+    if stalls < 1 + exact + (size > 150) + (size > 600) or size > _MAX_SIZE:
         return False
     terms = penalty.terms
     plain = all(t.kind in ("group", "l1", "box") or _finite_ridge(t) for t in terms)
     grouped = any(term.kind == "group" for term in terms)
-    return len(penalty.pieces) > 1 and grouped and plain
+    return grouped and plain
 
 
 def _finite_ridge(term: Any) -> bool:
@@ -169,7 +171,8 @@ def _envelopes(
             terms.append(_Balls(np.arange(len(rates)), flat(weighted(term.strength, term.weights))))
         else:
             radii = weighted(term.strength, term.weights).ravel()
-            terms.append(_Balls(flat(term.groups.labels), radii))
+            labels = term.groups.labels if term.fold_labels is None else term.fold_labels
+            terms.append(_Balls(flat(labels), radii))
     return terms, rates
 
 
