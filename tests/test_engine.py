@@ -168,3 +168,10 @@ def test_groups_converge_when_their_columns_differ_greatly_in_scale(shape):
     pressure = np.linalg.norm(pull.reshape(12, -1, 5), axis=2) / (fits.lams[:, None] * 5**0.5)
     assert pressure.max() < 1 + 1e-3
     assert_allclose(pressure[fits.coef.reshape(12, -1, 5).any(axis=2)], 1, atol=1e-3)
+
+
+@pytest.mark.parametrize("scale", [1e-60, 1e-25, 1e25, 1e60])
+def test_screening_is_safe_outside_the_range_of_float32(scale):
+    X, y = regression(60, 400)
+    fits = jaxreg.path(X * scale, y, jaxreg.lasso)
+    assert violation(X * scale, y, fits, 1.0) < 1e-6

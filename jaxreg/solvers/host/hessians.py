@@ -6,12 +6,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from jaxreg.designs import Matrix
+from jaxreg.designs.panels import times_transposed
 from jaxreg.solvers.host.linalg import (
     diagonal_of,
     inverse_cholesky,
     invert,
     times,
-    times_transposed,
 )
 
 LinearMap: TypeAlias = Callable[[np.ndarray], np.ndarray]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from jaxreg.designs.panels import UNPACKED
+
 _PANEL = 32
-# BLAS multiplies without first repacking its operands when m * n * k is at most this.
-_UNPACKED = 10**6
 _CACHED = 2**16
 
 
@@ -13,7 +13,7 @@ def times(v: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     folds, m, n = matrices.shape
     flat = v.reshape(folds, 1, -1, m)
     rows = flat.shape[2]
-    width = _UNPACKED // (rows * m) // _PANEL * _PANEL
+    width = UNPACKED // (rows * m) // _PANEL * _PANEL
     if rows == 1 or not 0 < width < n or matrices.strides[-1] != matrices.itemsize:
         return (flat[:, 0] @ matrices).reshape(*v.shape[:-1], n)
     result = np.empty((folds, rows, n), matrices.dtype)
@@ -25,24 +25,6 @@ def times(v: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     np.matmul(flat, panels(matrices), out=panels(result))
     np.matmul(flat[:, 0], matrices[..., whole:], out=result[..., whole:])
     return result.reshape(*v.shape[:-1], n)
-
-
-def times_transposed(v: np.ndarray, matrices: np.ndarray) -> np.ndarray:
-    """``v @ matrices.mT``, for (folds, vectors, m) and (folds, n, m).
-
-    For a few vectors, this streams a matrix that is out of cache up to twice as fast as `times`.
-    """
-    folds, n, m = matrices.shape
-    count = v.shape[1]
-    height = _UNPACKED // (count * m) // 4 * 4
-    if not (1 < count <= 48 and m >= 200 and 0 < height < n):
-        return v @ matrices.mT
-    whole, thin = n - n % height, v.mT.copy()
-    result = np.empty((folds, n, count), matrices.dtype)
-    panels = result[:, :whole].reshape(folds, -1, height, count)
-    np.matmul(matrices[:, :whole].reshape(folds, -1, height, m), thin[:, None], out=panels)
-    np.matmul(matrices[:, whole:], thin, out=result[:, whole:])
-    return result.mT.copy()
 
 
 def subtract_product(matrices: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:

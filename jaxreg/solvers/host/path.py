@@ -1,4 +1,4 @@
-"""Following a path in blocks of lambdas, with several folds in step.
+"""Following a path with several folds in step: by pivoting where it applies, else in blocks.
 
 For each block, the last solutions are extrapolated to predict its features and its starting point.
 """
@@ -27,7 +27,7 @@ _TINY_BLOCK = 25  # where the overhead of a round outweighs its arithmetic
 _NONCONVEX_BLOCK = 4  # each fit must start near the last, to stay on one branch of solutions
 _TREND = 4  # lambdas that the extrapolation looks back over
 _PIVOTING_STEPS = 1000  # it cannot stop halfway, so a smaller max_iter rules it out
-_SPARSE_ROWS = 5000  # the homotopy keeps dense copies of held-out rows
+_SPARSE_ROWS = 5000  # the homotopy keeps dense copies of its columns
 
 
 Progress: TypeAlias = Callable[[int], object]  # told how many lanes have been solved
@@ -56,13 +56,12 @@ def follow_path(
 ) -> Solution:
     """The fits at `lams`, over the features that any of them uses."""
     problem = model.problem
-    wide = isinstance(model, LeastSquares) and model.full_grams is None
-    if wide and problem.n_outputs > 1 and penalty.coupling == "entry":
+    separable = problem.n_outputs > 1 and penalty.coupling == "entry"
+    if separable and isinstance(model, LeastSquares) and model.full_grams is None:
 
         def solve(single: Model, own: Penalty, begin: Solution | None) -> Solution:
             return follow_path(single, own, lams, settings, begin, unheard)
 
-        assert isinstance(model, LeastSquares)
         solution = one_by_one(solve, model, penalty, start)
         progress(solution.gap.size)
         return solution
@@ -108,6 +107,7 @@ def _by_pivoting(
     start: Solution | None,
     progress: Progress,
 ) -> tuple[list[tuple[slice, Finished]], bool]:
+    """The leading lambdas that pivoting solves, and whether fewer folds would get further."""
     problem, (n, p) = model.problem, model.problem.design.matrix.shape
     if not isinstance(model, LeastSquares) or problem.n_outputs > 1:
         return [], False

@@ -5,7 +5,8 @@ import threading
 import numpy as np
 
 from jaxreg.designs import DenseMatrix, Matrix
-from jaxreg.solvers.host.linalg import times, times_transposed
+from jaxreg.designs.panels import times_transposed
+from jaxreg.solvers.host.linalg import times
 
 _EXACT_PASSES = 10  # over X, that a solve must take before the copy is likely to pay
 _FEW_ROWS = 200  # with fewer, products are faster on a copy stored by row

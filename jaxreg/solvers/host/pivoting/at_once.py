@@ -22,6 +22,7 @@ def solve_at_once(
     ridged, warm = bool(rates.ridge.any()), start is not None and len(rates.levels) == 1
     if model.full_grams is None or p > (_NET_FEATURES if ridged else _LASSO_FEATURES):
         return None
+    splits = ridged or (len(rates.levels) == 1 and p <= _NET_FEATURES)  # one fit needs no path
     unit = model.curvature[:, 0] ** -0.5
     gram, linear = model.full_grams * unit * unit.mT, model.null_pull[:, 0] * unit
     weights = np.minimum(rates.weights[:, None] * unit, HUGE)
@@ -30,12 +31,12 @@ def solve_at_once(
     try:
         if warm:
             coef = np.asarray(start)[:, None] / unit
-        elif ridged:
+        elif splits:
             coef = guesses.by_splitting(gram, linear, net)
         else:
             coef = guesses.by_kinks(gram, linear, rates.levels, weights[:, 0])
         pull = linear - coef @ gram
-        result = pivot(Tableau(gram, p, rough=False), net, coef, pull, fresh=ridged or warm)
+        result = pivot(Tableau(gram, p, rough=False), net, coef, pull, fresh=splits or warm)
     except np.linalg.LinAlgError:
         return None
     if not result.settled:

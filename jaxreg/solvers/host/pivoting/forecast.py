@@ -24,7 +24,7 @@ def entry_shares(here: Point, before: Point | None) -> np.ndarray:
         return abs(here.pressure) / MARGIN
     base = (here.pressure - before.pressure) * (before.level / (before.level - here.level))
     slope = (here.pressure - base) * np.sign(base)
-    return abs(base) / np.maximum(MARGIN - slope, 1e-9)
+    return abs(base) / np.fmax(MARGIN - slope, 1e-9)
 
 
 def step_share(shares: np.ndarray, n_slots: int, least: float) -> float:

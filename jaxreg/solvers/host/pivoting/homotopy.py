@@ -30,9 +30,9 @@ _PULL_ENTRIES = 2**22
 _RIDGE_SPAN = 3  # the tableau's ridge must stay near that of every lambda in a step
 _ROOM = 2**25  # entries that the tableaus and copied columns may take, or twice X if that is more
 _SLOTS_PER_ITERATION = 22  # a new tableau costs about one iteration for this many slots
-_ITERATIONS_PER_PASS = 5
+_ITERATIONS_PER_PASS = 5  # and checking all features again, about this many
 _PASSING_TOL = 1e-4  # at the levels between lambdas
-_NEVER = 1e30
+_NEVER = 1e30  # a share that only features past their thresholds exceed
 _MAX_PASSES = 12
 _MAX_FAILURES = 6
 
@@ -53,12 +53,10 @@ class _OutOfRoomError(Exception):
 class Homotopy:
     def __init__(self, model: LeastSquares, rates: Rates, tol: float) -> None:
         self._problem, self._rates, self._tol = model.problem, rates, tol
-        self._folds, unit = (
-            np.arange(model.problem.n_folds)[:, None],
-            model.curvature[:, 0, 0] ** -0.5,
-        )
+        self._folds = np.arange(model.problem.n_folds)[:, None]
+        unit = model.curvature[:, 0, 0] ** -0.5
         self._weights = np.minimum(rates.weights * unit, HUGE)
-        per_weight = (self._weights > 0) / np.maximum(self._weights, 1 / HUGE)
+        per_weight = (self._weights > 0) / np.maximum(self._weights, 1e-200)
         self._slots = (RowSlots if model.full_grams is None else GramSlots)(model, unit, per_weight)
         self._rough = tol > 1e-8  # float32 is tried until it fails
         # The iterations that a new tableau would have saved, through its ridge and its rounding.
@@ -166,10 +164,9 @@ class Homotopy:
         if m < p:
             shares[peak > 1] = np.inf
             shares[folds, features] = -1
-            pressed = (peak[folds, features] > forecast.MARGIN) | (
-                self._weights[folds, features] == 0
-            )
-            inside[pressed | coef.any(axis=1) | self._tableau.swept[:, 0]] = np.inf
+            pressed = peak[folds, features] > forecast.MARGIN
+            free = self._weights[folds, features] == 0
+            inside[pressed | free | coef.any(axis=1) | self._tableau.swept[:, 0]] = np.inf
             self._admit(forecast.likeliest(shares, cutoff), inside, cutoff)
         return stop
 

@@ -5,7 +5,8 @@ Columns are scaled to unit length here, so that nothing above depends on their u
 
 import numpy as np
 
-from jaxreg.solvers.host.linalg import times_transposed, widened
+from jaxreg.designs.panels import times_transposed
+from jaxreg.solvers.host.linalg import widened
 from jaxreg.solvers.host.models import LeastSquares
 from jaxreg.solvers.host.rough_matrix import relative_error
 from jaxreg.solvers.host.threads import checkpoint

@@ -15,11 +15,11 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
+from jaxreg.designs.panels import times_transposed
 from jaxreg.solvers.host.linalg import (
     diagonal_of,
     invert,
     subtract_product,
-    times_transposed,
     widened,
 )
 
