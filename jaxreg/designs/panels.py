@@ -8,7 +8,7 @@ UNPACKED = 10**6  # BLAS multiplies without first repacking when m * n * k is at
 def times_transposed(v: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """``v @ matrices.mT``, for (folds, vectors, m) and (folds, n, m).
 
-    For a few vectors, this streams a matrix that is out of cache up to twice as fast as one product.
+    For a few vectors, this streams an uncached matrix up to twice as fast as one product.
     """
     folds, n, m = matrices.shape
     count = v.shape[1]
