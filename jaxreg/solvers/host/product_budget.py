@@ -41,4 +41,7 @@ class ProductBudget:
         return int(1.5 * even) if even > self._expected else 0
 
     def record(self, n_products: int, error: np.ndarray) -> None:
-        self._expected = max(n_products * (1.5 if (error > 1).any() else 1), 0.7 * self._expected)
+        if error.max() > 100:  # far from done, so they are not worth trying again soon
+            self._expected = 1.5 * n_products
+        else:  # one hard fold says little about the next
+            self._expected += 0.3 * (n_products - self._expected)
