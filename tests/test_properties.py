@@ -95,7 +95,7 @@ def test_shifts_and_units_do_not_matter_to_a_standardized_fit(seed):
     assert_same_solution(case, with_coef(fit, coef, fit.intercept + shift @ coef), case.fit())
 
 
-@pytest.mark.parametrize("seed", seeds(16))
+@pytest.mark.parametrize("seed", sorted({*seeds(16), 871}))  # 871: wide Cox, rows of 1e12
 def test_weights_are_repeats_whatever_the_rows_of_weight_zero_hold(seed):
     case, rng = scenario(seed + 3_000_000), np.random.default_rng(seed)
     repeated = case.rows(np.arange(len(case.y)).repeat(case.weights.astype(int)))

@@ -87,7 +87,8 @@ class QuadraticModel:
 
     def _with_coupled_rows(self, problem: Problem, eta: np.ndarray, weights: np.ndarray) -> Hessian:
         """Factor the loss's own Hessian, which is small when rows are few. It has no intercept."""
-        columns, n = problem.design.columns(), problem.design.n_rows
+        # Rounding in the factor would let in huge values from rows of weight zero.
+        columns, n = problem.design.columns() * (problem.weights > 0), problem.design.n_rows
         own = hessian(
             problem.loss, eta, problem.y, problem.weights, np.eye(n), np.zeros(n, int), weights
         )
