@@ -211,3 +211,16 @@ def test_tuning_data_of_another_size_compiles_nothing(criterion, caplog):
     with jax.log_compiles():
         tune(71, 13)
     assert not [message for message in caplog.messages if "Compiling" in message]
+
+
+@pytest.mark.parametrize("junk", [1e12, 1e25, 1e60])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_rows_of_weight_zero_may_lie_beyond_float32(request, sparse, junk):
+    X, signal = counts(600, 40)
+    X, y, weights = X.toarray(), response("logistic", signal), 1.0 * (np.arange(600) >= 5)
+    expected = jr.fit(X[5:], y[5:], jr.lasso(0.01), loss="logistic")
+    X[:5] = junk
+    if sparse:
+        X, _ = scipy.sparse.csr_array(X), request.getfixturevalue("products_only")
+    fit = jr.fit(X, y, jr.lasso(0.01), loss="logistic", sample_weight=weights)
+    assert_allclose(fit.coef, expected.coef, atol=1e-7)

@@ -74,6 +74,10 @@ def _suits_float32(problem: Problem) -> bool:
     design, loss = problem.design, problem.loss
     if design.n_rows < _FEWEST_ROWS or loss.couples_rows or not loss.unbounded_fit:
         return False
+    if not problem.raw_weights.any(axis=0).all():  # rows that no moment has seen may hold anything
+        leaves = jax.tree.leaves((design.matrix, problem.y, problem.offset))
+        if any(max(a.max(initial=0), -a.min(initial=0)) > _RANGE**2 for a in leaves):
+            return False
     used = design.gain > 0
     sizes = np.r_[design.gain[used], design.variance[used] ** 0.5, problem.null_curvature.ravel()]
     return bool(sizes.min() > 1 / _RANGE and sizes.max() < _RANGE)
