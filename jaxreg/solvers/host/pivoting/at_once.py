@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxreg.solvers.host.models import LeastSquares
 from jaxreg.solvers.host.pivoting import guesses
-from jaxreg.solvers.host.pivoting.exchange import Net, pivot
+from jaxreg.solvers.host.pivoting.exchange import LIGHT_DAMPING, Net, pivot
 from jaxreg.solvers.host.pivoting.rates import HUGE, Rates
 from jaxreg.solvers.host.pivoting.stretches import Stretch
 from jaxreg.solvers.host.pivoting.tableau import Tableau
@@ -27,7 +27,7 @@ def solve_at_once(
     gram, linear = model.full_grams * unit * unit.mT, model.null_pull[:, 0] * unit
     weights = np.minimum(rates.weights[:, None] * unit, HUGE)
     null = model.problem.null_objective[:, 0]
-    net = Net(rates.levels[:, None] * weights, rates.ridge * unit**2, null, tol)
+    net = Net(rates.levels[:, None] * weights, rates.ridge * unit**2, null, tol, LIGHT_DAMPING)
     try:
         if warm:
             coef = np.asarray(start)[:, None] / unit

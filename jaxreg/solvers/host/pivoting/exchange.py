@@ -11,7 +11,8 @@ import numpy as np
 from jaxreg.solvers.host.pivoting.tableau import Tableau
 
 # The least ridge, which keeps systems with dependent columns solvable. Iterating corrects for it.
-DAMPING = 1e-6
+# The light one saves an iteration, but a tableau on duplicate columns loses accuracy with it.
+DAMPING, LIGHT_DAMPING = 1e-6, 1e-8
 # Admitting every violator at once overshoots on correlated columns, and can exceed the rank.
 _ADMITTED = 0.25  # the share of the worst violation that a feature must reach
 _WAITING = 0.1  # residuals under this share of the worst are left for later
@@ -28,9 +29,10 @@ class Net(NamedTuple):
     ridge: np.ndarray
     null: np.ndarray  # the objective that `tol` is relative to
     tol: float
+    damping: float = DAMPING
 
     def select(self, folds: slice) -> "Net":
-        return Net(self.thresholds[folds], self.ridge[folds], self.null[folds], self.tol)
+        return Net(self.thresholds[folds], self.ridge[folds], self.null[folds], *self[3:])
 
     def slack(self, coef: np.ndarray) -> np.ndarray:
         """The residual that keeps the certificate's gap and residual under `tol`."""
@@ -72,7 +74,7 @@ def _pivot(tableau: Tableau, net: Net, coef: np.ndarray, pull: np.ndarray, fresh
     active, residual = coef != 0, pull - held - net.ridge * coef
     n_iter, n_idle, drifted = 0, 0, False
     if fresh:
-        step = tableau.newton(net.ridge, DAMPING)
+        step = tableau.newton(net.ridge, net.damping)
         move, fall = step(active, residual * active, np.ones(1, bool))
         coef += move
         residual -= fall
@@ -89,7 +91,7 @@ def _pivot(tableau: Tableau, net: Net, coef: np.ndarray, pull: np.ndarray, fresh
         if not going.any():
             return Pivoted(coef * active, True, n_iter, drifted, n_idle)
         if n_iter == 0:
-            step, drifted = tableau.newton(net.ridge, DAMPING), (excess * active).max() > 0
+            step, drifted = tableau.newton(net.ridge, net.damping), (excess * active).max() > 0
         bar = np.where(guard.cut_short, np.inf, np.maximum(_ADMITTED * worst, 0))
         joining = ((excess > bar) > active).ravel().nonzero()[0]
         n_idle += not len(joining) + len(leaving)

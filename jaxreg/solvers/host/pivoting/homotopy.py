@@ -14,7 +14,7 @@ import numpy as np
 from jaxreg.solvers.host.linalg import widened
 from jaxreg.solvers.host.models import LeastSquares
 from jaxreg.solvers.host.pivoting import forecast
-from jaxreg.solvers.host.pivoting.exchange import DAMPING, Net, pivot
+from jaxreg.solvers.host.pivoting.exchange import DAMPING, LIGHT_DAMPING, Net, pivot
 from jaxreg.solvers.host.pivoting.forecast import Point
 from jaxreg.solvers.host.pivoting.rates import HUGE, Rates, fine_grid
 from jaxreg.solvers.host.pivoting.slots import GramSlots, RowSlots
@@ -59,6 +59,7 @@ class Homotopy:
         per_weight = (self._weights > 0) / np.maximum(self._weights, 1e-200)
         self._slots = (RowSlots if model.full_grams is None else GramSlots)(model, unit, per_weight)
         self._rough = tol > 1e-8  # float32 is tried until it fails
+        self._damping = LIGHT_DAMPING
         # The iterations that a new tableau would have saved, through its ridge and its rounding.
         self._n_idle = self._n_drifting = 0.0
         self.needs_fewer_folds = False
@@ -87,9 +88,10 @@ class Homotopy:
                 step = None
             if step is None:
                 n_failures += 1
-                if n_failures > _MAX_FAILURES or (stop == first + 1 and not self._rough):
+                if n_failures > _MAX_FAILURES or (stop == first + 1 and self._damping == DAMPING):
                     return
-                self._rough, self._n_idle, stop = False, np.inf, (first + stop + 1) // 2
+                self._rough, self._damping = False, DAMPING
+                self._n_idle, stop = np.inf, (first + stop + 1) // 2
                 continue
             if (wanted := grid.wanted[chosen]).any():
                 unit = slots.pick(slots.unit)
@@ -208,7 +210,9 @@ class Homotopy:
     def _start_afresh(self, coef: np.ndarray) -> np.ndarray:
         """Make a new tableau with the support in its first slots; give `coef` in that order."""
         order = np.argsort(coef[:, 0] == 0, kind="stable")
-        self._rough &= self._n_drifting <= self._n_idle
+        if self._n_drifting > self._n_idle:
+            self._damping = self._damping if self._rough else DAMPING
+            self._rough = False
         self._n_idle = self._n_drifting = 0
         del self._tableau
         gram = self._slots.reordered(order, table_dtype(order.shape[1], self._rough))
@@ -216,7 +220,7 @@ class Homotopy:
         return coef[self._folds, 0, order][:, None]
 
     def _table_ridge(self, chosen: np.ndarray) -> np.ndarray:
-        return np.maximum(self._ridge(chosen[len(chosen) // 2, None]), DAMPING)
+        return np.maximum(self._ridge(chosen[len(chosen) // 2, None]), self._damping)
 
     def _ridge(self, chosen: np.ndarray) -> np.ndarray:
         slots, ridge = self._slots, self._rates.ridge[:, self._grid.lams[chosen]]
@@ -225,4 +229,5 @@ class Homotopy:
     def _net(self, chosen: np.ndarray) -> Net:
         thresholds = self._grid.levels[chosen, None] * self._slots.pick(self._weights)
         tol = self._tol if self._grid.wanted[chosen].any() else _PASSING_TOL
-        return Net(thresholds, self._ridge(chosen), self._problem.null_objective[:, 0], tol)
+        null = self._problem.null_objective[:, 0]
+        return Net(thresholds, self._ridge(chosen), null, tol, self._damping)
