@@ -103,6 +103,7 @@ class Homotopy:
     def _origin(self, start: np.ndarray | None) -> tuple[np.ndarray, Point, np.ndarray]:
         """Fill the first slots, and find the level at which `start` holds the rest at zero."""
         slots, (n_folds, p) = self._slots, self._weights.shape
+        self._rough &= start is None  # finding out that float32 fails is cheap only while small
         support = np.False_ if start is None else start != 0
         needed = (self._weights == 0) | (p <= _ALL_FEATURES) | support
         m = max(needed.sum(axis=1).max(), 1)
