@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, matmul, namespace, pytree
+from jaxreg.designs.panels import times_transposed
 
 _CACHE_ENTRIES = 2**16
-_UNPACKED = 10**6  # BLAS multiplies without repacking when m * n * k is at most this
 
 
 @pytree
@@ -36,13 +36,11 @@ class DenseMatrix:
 
     def transpose_dot(self, vectors: Array) -> Array:
         """Map (..., rows) to (..., columns)."""
-        n, p = self.shape
-        count = vectors.size // n
-        by_column = namespace(vectors, self.values) is np and self.values.flags.fnc
-        if by_column and self.values.ndim == 2 and 1 < count <= 48 and 200 <= n <= 5000:
-            return _in_panels(vectors.reshape(count, n), self.values).reshape(
-                *vectors.shape[:-1], p
-            )
+        on_host = namespace(vectors, self.values) is np
+        if on_host and self.values.ndim == 2 and self.values.flags.fnc:
+            flat = vectors.reshape(1, -1, self.shape[0])
+            product = times_transposed(flat, self.values.T[None])
+            return product.reshape(*vectors.shape[:-1], self.shape[1])
         return _product(vectors, self.values)
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
@@ -124,18 +122,6 @@ def centre_and_spread(rows: Array) -> tuple[Array, Array]:
     """Each column's median and interquartile range."""
     ordered, quarter = namespace(rows).sort(rows, axis=0), len(rows) // 4
     return ordered[len(rows) // 2], ordered[-1 - quarter] - ordered[quarter]
-
-
-def _in_panels(vectors: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """Multiply by a few columns at a time: for few vectors, repacking them all takes longer."""
-    (count, n), p = vectors.shape, matrix.shape[1]
-    width = max(_UNPACKED // (count * n) // 4 * 4, 4)
-    whole, thin = p - p % width, vectors.T.copy()
-    result, columns = np.empty((p, count)), matrix.T
-    panels = result[:whole].reshape(-1, width, count)
-    np.matmul(columns[:whole].reshape(-1, width, n), thin, out=panels)
-    np.matmul(columns[whole:], thin, out=result[whole:])
-    return result.T.copy()
 
 
 def _product(left: Array, right: Array) -> Array:

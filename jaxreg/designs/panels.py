@@ -12,11 +12,11 @@ def times_transposed(v: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """
     folds, n, m = matrices.shape
     count = v.shape[1]
-    height = UNPACKED // (count * m) // 4 * 4
+    height = UNPACKED // max(count * m, 1) // 4 * 4
     if not (1 < count <= 48 and m >= 200 and 0 < height < n):
         return v @ matrices.mT
     whole, thin = n - n % height, v.mT.copy()
-    result = np.empty((folds, n, count), matrices.dtype)
+    result = np.empty((folds, n, count), np.result_type(v, matrices))
     panels = result[:, :whole].reshape(folds, -1, height, count)
     np.matmul(matrices[:, :whole].reshape(folds, -1, height, m), thin[:, None], out=panels)
     np.matmul(matrices[:, whole:], thin, out=result[:, whole:])
