@@ -45,6 +45,9 @@ class ResidentMatrix(DenseMatrix):
         with jax.core.eval_context():
             return type(self)(_subtract(self.values, centre)), centre
 
+    def to_dense(self) -> Array:
+        return to_host(self.values)
+
     def _apply(self, function: Callable[..., Any], vectors: Array, rows: bool) -> Any:
         dense = DenseMatrix(self.values)
         if namespace(vectors) is not np or is_traced(self.values):
