@@ -189,7 +189,9 @@ def test_separable_classes_without_a_penalty_are_reported(y, solver):
 def test_separable_classes_are_reported_where_the_penalty_is_flat(penalty, separating, solver):
     X, _ = correlated(60, 4)
     with pytest.warns(jr.ConvergenceWarning, match="separable"):
-        assert not jr.fit(X, X @ separating > 0, penalty, loss="logistic", solver=solver).converged
+        assert not jr.fit(
+            X, X @ separating > 0, penalty, loss="logistic", solver=solver, max_iter=10_000
+        ).converged
     assert jr.fit(X, X @ separating > 0, jr.box(0, 500), loss="logistic").converged
 
 

@@ -61,7 +61,7 @@ class Block:
     ) -> Iterator[Finished]:
         """Start from `fits`, of the given `quality`; exact ones are checked before any solving."""
         model, p, penalty = self._model, self._p, self._restricted(fits.features)
-        gapless = not penalty.convex or len(penalty.pieces) > 1
+        gapless = not (penalty.convex and model.problem.loss.has_gap) or len(penalty.pieces) > 1
         rough = quality == "cold" and fits.features.shape[1] < p
         campaign = Campaign(self._settings, fits.coef.shape[:2], gapless, rough)
         while True:
