@@ -17,7 +17,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Axes = tuple[str, ...]
 
-# On an H100, trying out kernels took most of a first call, and cuBLAS won for the large products.
+# With autotuning, a single product took seconds to compile on an H100, and went to cuBLAS anyway.
 _NO_AUTOTUNING = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 

@@ -16,8 +16,8 @@ from jaxreg.losses.functions import running_sum
 from jaxreg.penalties import lanes
 from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.hessians import MatrixFree
-from jaxreg.solvers.host.orthants import conjugate_gradients
-from jaxreg.solvers.host.product_budget import ProductBudget
+from jaxreg.solvers.host.products.budget import ProductBudget
+from jaxreg.solvers.host.products.orthants import conjugate_gradients
 from jaxreg.tuning.criteria import make_criterion
 from jaxreg.tuning.objective import Objective
 from jaxreg.tuning.space import Space

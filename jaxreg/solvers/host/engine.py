@@ -13,8 +13,8 @@ from jaxreg.solvers.host import threads
 from jaxreg.solvers.host.allocator import reuse_freed_memory
 from jaxreg.solvers.host.grams import FoldGrams
 from jaxreg.solvers.host.models import LeastSquares, Model
+from jaxreg.solvers.host.newton.proximal_newton import GeneralLoss
 from jaxreg.solvers.host.path import Progress, follow_path, unheard
-from jaxreg.solvers.host.proximal_newton import GeneralLoss
 from jaxreg.solvers.host.ridge import decomposable_rates, solve_ridge
 from jaxreg.solvers.host.working_set import WorkingSet, everything
 from jaxreg.solvers.solution import Request, Settings, Solution

@@ -11,8 +11,8 @@ from jaxreg.problem.quadratic import quadratic_evaluation
 from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.grams import FoldGrams
 from jaxreg.solvers.host.hessians import Factored, Gram, Hessian, MatrixFree, form_for
-from jaxreg.solvers.host.product_budget import ProductBudget
-from jaxreg.solvers.host.product_model import least_squares_by_products
+from jaxreg.solvers.host.products.budget import ProductBudget
+from jaxreg.solvers.host.products.model import least_squares_by_products
 from jaxreg.solvers.host.rough_matrix import RoughMatrix
 from jaxreg.solvers.host.subproblem import Subproblem
 from jaxreg.solvers.host.working_set import WorkingSet, everything, gather, pool, scatter

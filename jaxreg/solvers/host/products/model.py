@@ -7,9 +7,9 @@ from jaxreg.problem import Problem
 from jaxreg.problem.newton import pseudo_inverse
 from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.hessians import MatrixFree, form_for
-from jaxreg.solvers.host.orthants import conjugate_gradients, is_piecewise_quadratic
-from jaxreg.solvers.host.product_budget import ProductBudget
-from jaxreg.solvers.host.rows import Gradient, Rows
+from jaxreg.solvers.host.products.budget import ProductBudget
+from jaxreg.solvers.host.products.orthants import conjugate_gradients, is_piecewise_quadratic
+from jaxreg.solvers.host.products.rows import Gradient, Rows
 from jaxreg.solvers.host.subproblem import Outcome, Subproblem
 from jaxreg.solvers.host.working_set import WorkingSet
 

@@ -8,7 +8,7 @@ from jaxreg.backend import lane_max, lane_sum
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem
 from jaxreg.solvers.host.effort import Effort
-from jaxreg.solvers.host.rows import Gradient, Rows
+from jaxreg.solvers.host.products.rows import Gradient, Rows
 from jaxreg.solvers.host.working_set import WorkingSet
 
 _MAX_HALVINGS = 30

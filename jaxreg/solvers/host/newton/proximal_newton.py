@@ -13,12 +13,12 @@ import numpy as np
 
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem
-from jaxreg.solvers.host.descents import OwnHessians, SharedHessian
 from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.hessians import MatrixFree
 from jaxreg.solvers.host.models import Improvement, Model
-from jaxreg.solvers.host.product_budget import ProductBudget
-from jaxreg.solvers.host.quadratic_model import stored_form, wanted_entries
+from jaxreg.solvers.host.newton.descents import OwnHessians, SharedHessian
+from jaxreg.solvers.host.newton.quadratic_model import stored_form, wanted_entries
+from jaxreg.solvers.host.products.budget import ProductBudget
 from jaxreg.solvers.host.working_set import WorkingSet
 
 _SECOND_WIDTH = 3

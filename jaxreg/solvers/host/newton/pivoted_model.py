@@ -5,10 +5,10 @@ import numpy as np
 from jaxreg.penalties import Penalty
 from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.hessians import Gram
-from jaxreg.solvers.host.orthants import rates_of
 from jaxreg.solvers.host.pivoting.exchange import DAMPING, Net, pivot
 from jaxreg.solvers.host.pivoting.rates import HUGE
 from jaxreg.solvers.host.pivoting.tableau import Tableau
+from jaxreg.solvers.host.products.orthants import rates_of
 from jaxreg.solvers.host.subproblem import Outcome
 from jaxreg.solvers.host.working_set import WorkingSet
 

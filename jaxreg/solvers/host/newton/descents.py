@@ -7,11 +7,11 @@ import numpy as np
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem
 from jaxreg.solvers.host.effort import Effort
-from jaxreg.solvers.host.line_search import Position
-from jaxreg.solvers.host.mixing import History
 from jaxreg.solvers.host.models import Improvement
-from jaxreg.solvers.host.product_model import newton_step
-from jaxreg.solvers.host.quadratic_model import QuadraticModel
+from jaxreg.solvers.host.newton.line_search import Position
+from jaxreg.solvers.host.newton.mixing import History
+from jaxreg.solvers.host.newton.quadratic_model import QuadraticModel
+from jaxreg.solvers.host.products.model import newton_step
 from jaxreg.solvers.host.subproblem import Outcome
 from jaxreg.solvers.host.threads import checkpoint
 from jaxreg.solvers.host.working_set import WorkingSet

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxreg.designs import Matrix
 from jaxreg.penalties import Penalty
-from jaxreg.solvers.host.orthants import is_piecewise_quadratic
+from jaxreg.solvers.host.products.orthants import is_piecewise_quadratic
 
 
 class ProductBudget:

@@ -10,7 +10,7 @@ from jaxreg.problem.newton import hessian, pseudo_inverse
 from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.hessians import Coupled, Factored, Gram, Hessian, MatrixFree, form_for
 from jaxreg.solvers.host.linalg import diagonal_of
-from jaxreg.solvers.host.pivoted_model import PivotedModel, pays_to_pivot
+from jaxreg.solvers.host.newton.pivoted_model import PivotedModel, pays_to_pivot
 from jaxreg.solvers.host.subproblem import Outcome, Subproblem
 from jaxreg.solvers.host.working_set import WorkingSet
 

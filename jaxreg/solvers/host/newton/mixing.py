@@ -6,7 +6,7 @@ The mix is only where the next quadratic model is centred, so every iterate stil
 import numpy as np
 
 from jaxreg.solvers.host.linalg import shortest_mix
-from jaxreg.solvers.host.rows import Gradient
+from jaxreg.solvers.host.products.rows import Gradient
 
 _MEMORY = 5
 
