@@ -42,11 +42,15 @@ def runs_away(
             if not saturated or len(features) * eta.shape[1] > _MAX_ENTRIES:
                 continue
             used, position = np.unique(features, return_inverse=True)
-            parts = [(own.design.take(used).columns()[0, 0, position], outputs)]
+            parts: list[tuple[np.ndarray, np.ndarray]] = [
+                (own.design.take(used).columns()[0, 0, position], outputs)
+            ]
             if all_loose[fold, lam]:
-                parts.append((own.design.dot(coef[None, None, fold, lam])[0, 0], range(len(eta))))
+                parts.append(
+                    (own.design.dot(coef[None, None, fold, lam])[0, 0], np.arange(len(eta)))
+                )
             if own.fit_intercept:
-                parts.append((np.ones_like(eta), range(len(eta))))
+                parts.append((np.ones_like(eta), np.arange(len(eta))))
             columns, outputs = map(np.concatenate, zip(*parts, strict=True))
             found[fold, lam] = _has_flat_direction(own, eta, columns, outputs)
     return found

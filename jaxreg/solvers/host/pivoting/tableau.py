@@ -185,7 +185,7 @@ class Tableau:
     def _product(self, v: np.ndarray) -> np.ndarray:
         v = v.astype(self._table.dtype, copy=False)
         if self.is_large:
-            used = v.any(axis=1)
+            used = np.asarray(v.any(axis=1))
             if np.count_nonzero(used) < used.size / 4:
                 product = np.empty_like(v)
                 for fold, rows in enumerate(map(np.flatnonzero, used)):
