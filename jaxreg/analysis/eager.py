@@ -2,10 +2,9 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
-from jaxreg.backend import as_floats, is_traced
+from jaxreg.backend import as_floats, is_concrete
 from jaxreg.designs import DenseMatrix, ResidentMatrix
 from jaxreg.devices import to_host
 from jaxreg.fitting.job import Job, Options, checked
@@ -13,7 +12,7 @@ from jaxreg.fitting.precision import Mode
 
 
 def require_concrete(caller: str, *values: Any) -> None:
-    if any(map(is_traced, jax.tree.leaves(values))):
+    if not is_concrete(values):
         raise TypeError(f"{caller} needs concrete input: call it outside jit, vmap and grad")
 
 

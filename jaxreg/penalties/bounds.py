@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import jax
 import numpy as np
 
-from jaxreg.backend import Array, clip, is_traced, lane_sum, namespace, pytree, static
+from jaxreg.backend import Array, clip, is_concrete, is_traced, lane_sum, namespace, pytree, static
 from jaxreg.penalties.base import Penalty, ProximalMap, per_feature
 from jaxreg.penalties.parameters import per_feature_values
 
@@ -102,7 +102,7 @@ def _has_room(lower: Array, upper: Array) -> Array:
 
 def check_room(boxes: Sequence[Box]) -> None:
     """Refuse concrete bounds that no coefficient can satisfy together."""
-    if not boxes or any(map(is_traced, jax.tree.leaves(boxes))):
+    if not boxes or not is_concrete(boxes):
         return
     lower = functools.reduce(np.maximum, (term.lower for term in boxes))
     upper = functools.reduce(np.minimum, (term.upper for term in boxes))

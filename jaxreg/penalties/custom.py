@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, is_traced, pytree, static
+from jaxreg.backend import Array, is_concrete, pytree, static
 from jaxreg.penalties.base import Family, Penalty, ProximalMap
 from jaxreg.penalties.parameters import number
 
@@ -125,7 +125,7 @@ def _construct(definition: _Definition, lam: Any = 1.0, **parameters: Any) -> Pe
 
 
 def _as_array(given: Any) -> Array:
-    traced = any(map(is_traced, jax.tree.leaves(given)))
+    traced = not is_concrete(given)
     return jnp.asarray(given) * 1.0 if traced else np.array(given, float)
 
 

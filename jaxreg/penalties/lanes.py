@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.backend import Array, is_traced, namespace
+from jaxreg.backend import Array, is_concrete, is_traced, namespace
 from jaxreg.penalties.base import Penalty, all_of
 
 
@@ -17,7 +17,7 @@ def single_lane(penalty: Penalty) -> Penalty:
 
 def stack(family: Callable[[Any], Penalty], lams: Array) -> Penalty:
     """Evaluate `family` on a grid. A leaf that does not vary keeps a lambda axis of length 1."""
-    if is_traced(lams) or any(map(is_traced, jax.tree.leaves(family(lams[0])))):
+    if is_traced(lams) or not is_concrete(family(lams[0])):
         return _stack_traced(family, lams)
     flat = [jax.tree.flatten(family(lam)) for lam in lams.tolist()]
     structure: Any = flat[0][1]

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, is_traced, stop_gradient
+from jaxreg.backend import Array, as_floats, is_concrete, is_traced, stop_gradient
 from jaxreg.derivatives.fits import solve_differentiably
 from jaxreg.fitting.job import Job
 from jaxreg.penalties import Penalty
@@ -61,7 +61,7 @@ class Objective:
 
     def _request(self, penalty: Penalty, warm: Solution | None) -> Request:
         known = stop_gradient(penalty)
-        if not any(map(is_traced, jax.tree.leaves(known))):
+        if is_concrete(known):
             known = as_floats(known, np, np.float64)
         # A nonconvex fit depends on its start, so it takes the same way as in `fit`.
         request = Request(known, np.ones(1), warm if penalty.convex else None)
