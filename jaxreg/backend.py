@@ -125,6 +125,8 @@ def as_floats(tree: T, xp: Any, dtype: Any) -> T:
 
     def convert(leaf: Array) -> Array:
         floating = isinstance(leaf, float) or jnp.issubdtype(leaf.dtype, jnp.floating)
+        if isinstance(leaf, np.ndarray):
+            leaf = leaf[...]  # a new view, which JAX has not converted before: see closures.py
         return xp.asarray(leaf, dtype=dtype if floating else None)
 
     return jax.tree.map(convert, tree)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
 import jax
 import numpy as np
-import psutil
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jaxreg.backend import Array, is_traced, is_transformed
+from jaxreg.memory import device_memory
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -65,13 +65,8 @@ class Placement(NamedTuple):
     @property
     def free_bytes(self) -> int:
         """On one device. Processes must agree on it, so each of several counts half its total."""
-        if self.device.platform == "cpu":
-            memory = psutil.virtual_memory()
-            sharers = 1 if self.sharding is None else len(self.sharding.addressable_devices)
-            total, free = memory.total // sharers, memory.available // sharers
-        else:
-            stats = self.device.memory_stats()
-            total, free = stats["bytes_limit"], stats["bytes_limit"] - stats["bytes_in_use"]
+        n_sharers = 1 if self.sharding is None else len(self.sharding.addressable_devices)
+        total, free = device_memory(self.device, n_sharers)
         return free if self.sharding is None or self.sharding.is_fully_addressable else total // 2
 
     def with_automatic_axes(self) -> Self:
@@ -146,6 +141,14 @@ def program(
         function, static_argnums=static, donate_argnums=donated, compiler_options=_NO_AUTOTUNING
     )
     return lambda *arguments: (inner if is_transformed() else outermost)(*arguments)
+
+
+def cpu_device() -> Any:
+    """None if JAX was told to start without its CPU backend, as by ``JAX_PLATFORMS=cuda``."""
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:
+        return None
 
 
 def is_on_one_cpu(array: Any) -> bool:

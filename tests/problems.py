@@ -5,6 +5,8 @@ import os
 
 import numpy as np
 
+import jaxreg
+
 # Orthonormal columns: the least-squares coefficients are (3, -1.5, 0.25), so any penalty's
 # solution is its prox at that point.
 H = np.array(list(itertools.product([1.0, -1.0], repeat=3)))
@@ -26,3 +28,20 @@ def correlated(n, p, correlation=0.7, n_signals=5, seed=0):
 def seeds(count):
     """Seeds for a property test. JAXREG_TEST_FACTOR=100 runs a hundred times as many."""
     return range(count * int(os.environ.get("JAXREG_TEST_FACTOR", "1")))
+
+
+# Five independent columns, of which the first two matter, with a response and survival times.
+_rng = np.random.default_rng(0)
+G = _rng.standard_normal((300, 5))
+T = G[:, 0] - G[:, 1] + 0.3 * _rng.standard_normal(300)
+S = np.c_[_rng.exponential(np.exp(-G[:, 0])), np.ones(300)]
+
+
+def with_timestamp(X, spread=1e7):
+    """The last column as seconds since 1970."""
+    return np.c_[X[:, :-1], 1.7e9 + spread * X[:, -1]]
+
+
+def fixed(loss):
+    """The loss of that name, with the Huber delta that the oracles use."""
+    return jaxreg.losses.huber(1.345) if loss == "huber" else loss

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
-from problems import correlated
+from problems import correlated, fixed
 from scipy.special import expit, softmax
 
 import jaxreg as jr
@@ -119,7 +119,7 @@ class Scenario:
     def options(self):
         return {
             # Efron's correction counts rows, so there a weight is not a number of repeats.
-            "loss": jr.losses.cox("breslow") if self.loss == "cox" else self.loss,
+            "loss": jr.losses.cox("breslow") if self.loss == "cox" else fixed(self.loss),
             "sample_weight": self.weights,
             "offset": self.offset,
             "fit_intercept": self.fit_intercept,

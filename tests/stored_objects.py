@@ -128,9 +128,9 @@ def fitted_estimators():
 
 
 _READINGS = (
-    "coef intercept lams lam_min lam_1se mean se df aic bic loo gcv error variance value loss "
-    "coef_ intercept_ alpha_ lam_"
-).split()
+    *("coef", "intercept", "lams", "lam_min", "lam_1se", "mean", "se", "df", "aic", "bic", "loo"),
+    *("gcv", "error", "variance", "value", "loss", "coef_", "intercept_", "alpha_", "lam_"),
+)
 
 
 def observe(name, stored):

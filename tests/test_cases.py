@@ -304,7 +304,7 @@ def test_the_intercept_makes_up_for_a_constant_columns_coefficient(penalty, stan
     X = np.c_[H, np.full(8, 7.7)]
     fit = jr.fit(X, Y, penalty, standardize=standardize)
     assert_allclose(fit.predict(X).mean(), 5)
-    assert (fit.coef[3] == 0) == (standardize and np.isfinite(penalty(np.zeros(4))))
+    assert fit.coef[3] != 0
 
 
 @pytest.mark.parametrize("standardize", [False, True])

@@ -125,7 +125,7 @@ def test_progress_bar_needs_a_terminal_and_an_eager_call(monkeypatch, terminal, 
     screen.isatty = lambda: terminal
     monkeypatch.setattr("sys.stderr", screen)
     at_once = {"delay": 0, "mininterval": 0, "miniters": 1}
-    monkeypatch.setattr(progress, "tqdm", lambda **options: tqdm(**options | at_once))
+    monkeypatch.setattr(progress, "_Bar", lambda **options: tqdm(**options | at_once))
 
     def scores(y):
         return jaxreg.cross_validate(H, y, jaxreg.lasso, [4.0, 1.0, 0.0], cv=2).mean

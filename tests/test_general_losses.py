@@ -7,7 +7,7 @@ import scipy.sparse
 import scipy.special
 from numpy.testing import assert_allclose
 from oracles import cox_loss
-from problems import correlated, seeds
+from problems import correlated, fixed, seeds
 
 import jaxreg as jr
 from jaxreg.designs import SparseMatrix
@@ -84,7 +84,7 @@ def test_paths_by_products_are_optimal(products_only, loss, fit_intercept):
     X, signal = counts(450, 200)
     y = response(loss, signal)
     path = jr.path(
-        X, y, jr.lasso, loss=loss, n_lams=12, min_ratio=0.02, fit_intercept=fit_intercept
+        X, y, jr.lasso, loss=fixed(loss), n_lams=12, min_ratio=0.02, fit_intercept=fit_intercept
     )
     for lam, coef, intercept in zip(path.lams, path.coef, path.intercept, strict=True):
         slopes = SLOPES[loss](X @ coef + intercept, y) / len(y)
@@ -108,7 +108,7 @@ def test_sparse_folds_by_products_equal_dense_folds(monkeypatch, loss):
 def test_dense_ridge_by_products_is_optimal(products_only, loss, lam):
     X, signal = correlated(500, 20)
     y, X = response(loss, signal), X * np.geomspace(0.01, 100, 20)
-    fit = jr.fit(X, y, jr.ridge(lam), loss=loss)
+    fit = jr.fit(X, y, jr.ridge(lam), loss=fixed(loss))
     slopes = SLOPES[loss](fit.linear_predictor(X), y) / len(y)
     assert_allclose(X.T @ slopes, -lam * fit.coef, atol=1e-8)
 

@@ -8,7 +8,7 @@ import scipy.optimize
 from conftest import DATA
 from numpy.testing import assert_allclose, assert_array_equal
 from oracles import convex_fit, cox_loss
-from problems import H, correlated
+from problems import H, correlated, fixed
 from sklearn import metrics
 from sklearn.linear_model import GammaRegressor
 from sklearn.model_selection import KFold
@@ -51,10 +51,10 @@ PENALTIES = {
 def test_fits_match_cvxpy(loss, penalty):
     y, (ours, theirs) = RESPONSES[loss], PENALTIES[penalty]
     offset = OFFSET[:, None] * [1, -1, 0] if loss == "multinomial" else OFFSET
-    fit = jr.fit(X, y, ours, loss=loss, sample_weight=WEIGHTS, offset=offset)
+    fit = jr.fit(X, y, ours, loss=fixed(loss), sample_weight=WEIGHTS, offset=offset)
     offset = offset[:, None] if loss == "squared" else offset
     coef, intercept = convex_fit(X, y, loss, theirs, WEIGHTS, offset)
-    expected, actual = X @ coef + intercept, fit.linear_predictor(X)
+    expected, actual = X @ coef + intercept, fit.linear_predictor(X, 0)
     if loss == "multinomial":  # only differences between classes are determined
         expected, actual = (eta - eta[:, :1] for eta in (expected, actual))
     assert fit.gap <= 1e-6
@@ -98,7 +98,7 @@ def test_default_cross_validation_converges_from_the_exact_lam_max(loss, shape):
 
 @pytest.mark.parametrize("unit", [100, 1e4])
 def test_huber_converges_when_nearly_every_residual_is_large(unit):
-    path = jr.path(X, unit * signal, jr.lasso, loss="huber", n_lams=15)
+    path = jr.path(X, unit * signal, jr.lasso, loss=fixed("huber"), n_lams=15)
     coef, _ = convex_fit(X, unit * signal, "huber", lambda b: path.lams[7] * cp.norm1(b))
     assert path.converged.all()
     assert_allclose(path.coef[7], coef, atol=1e-3 * unit)
@@ -114,7 +114,7 @@ def test_cox_minimizes_the_partial_likelihood(ties):
     fit = jr.fit(X, SURVIVAL, jr.ridge(0.1), **options)
     assert abs(scipy.optimize.approx_fprime(fit.coef, objective, 1e-7)).max() < 1e-6
     assert fit.intercept == 0
-    assert_allclose(fit.predict(X), np.exp(X @ fit.coef))
+    assert_allclose(fit.predict(X, 0), np.exp((X - np.average(X, 0, WEIGHTS)) @ fit.coef))
 
 
 def test_cox_with_a_free_feature_has_a_gap():

@@ -20,18 +20,13 @@ pytestmark = pytest.mark.filterwarnings(
 ON_A_LINE = ("total variation", "fused", "quadratic")
 
 
-def ties_a_constant_column(case):
-    """A standardized fit reports 0 for it, which is not the coefficient that the penalty saw."""
-    return case.penalty in ON_A_LINE and case.X.std(axis=0).min() < 1e-9
-
-
 def assert_same_solution(case, fit, expected, atol=1e-5):
     """Coefficients need not be unique, but the loss's slopes and the penalty's value are."""
     case = case.rows(case.weights > 0)
     assert fit.converged
     assert_allclose(*(case.slopes(case.eta(each)) for each in (fit, expected)), atol=atol)
     constrains = case.penalty in ("box", "bounded lasso", "l1 ball")
-    if not (constrains or (case.standardize and ties_a_constant_column(case))):
+    if not constrains:
         costs = (case.family(case.lam)(case.coef(each) * case.scale) for each in (fit, expected))
         assert_allclose(*costs, atol=atol)
 
@@ -44,7 +39,6 @@ def with_coef(fit, coef, intercept=None):
 @pytest.mark.parametrize("seed", seeds(32))
 def test_no_step_improves_a_convex_fit(seed):
     case = scenario(seed)
-    case = case.but(standardize=case.standardize and not ties_a_constant_column(case))
     fit = case.fit()
     gradient, in_intercept = case.gradient(fit)
     b = cp.Variable(gradient.shape)

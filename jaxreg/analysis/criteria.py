@@ -9,16 +9,19 @@ from jaxreg.analysis.eager import host_job, require_concrete
 from jaxreg.analysis.ridge_theory import least_squares_noise_variance
 from jaxreg.backend import Array, pytree
 from jaxreg.fitting.families import positions
-from jaxreg.fitting.job import Job, Options
+from jaxreg.fitting.job import Job
+from jaxreg.fitting.options import Options
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.penalties import Family, lanes
 from jaxreg.penalties.parameters import number
+from jaxreg.selection.choice import only_converged
 from jaxreg.solvers.solution import Request
+from jaxreg.storage import Stored
 
 
 @pytree
-class InformationCriteria:
+class InformationCriteria(Stored):
     """AIC and BIC at each lambda, less the terms that are the same for every model.
 
     Attributes:
@@ -42,10 +45,11 @@ class InformationCriteria:
     path: Path
 
     def __repr__(self) -> str:
+        i, j = (np.argmax(self.lams == lam) for lam in (self.lam_aic, self.lam_bic))
         return (
             f"InformationCriteria({len(self.lams)} lambdas, "
-            f"lam_aic={self.lam_aic:.4g} with df {self.df[self.aic.argmin()]:.4g}, "
-            f"lam_bic={self.lam_bic:.4g} with df {self.df[self.bic.argmin()]:.4g})"
+            f"lam_aic={self.lam_aic:.4g} with df {self.df[i]:.4g}, "
+            f"lam_bic={self.lam_bic:.4g} with df {self.df[j]:.4g})"
         )
 
 
@@ -64,7 +68,8 @@ def information_criteria(
 
     The degrees of freedom are the sum of each fitted value's derivative in its own response: for
     the lasso, the rank of the selected columns. This needs one linear predictor per row and a
-    penalty with an exact prox. n counts the rows of positive weight.
+    penalty with an exact prox. A sample weight counts as that many rows, except that weights
+    which are not whole numbers are precisions for the squared and Huber losses.
 
     Args:
         noise_variance: for the squared loss, by default the least-squares estimate, which needs
@@ -74,7 +79,8 @@ def information_criteria(
         job = host_job(mode, "information_criteria", X, y, options)
         if job.data.response.n_outputs != 1:
             raise ValueError("y must be one response or two classes for information_criteria")
-        noise_variance = _noise_variance(job, noise_variance)
+        n = _n_observations(job)
+        noise_variance = _noise_variance(job, noise_variance, n)
         require_concrete("information_criteria", lams)
         lams = job.lams(family, lams, n_lams, min_ratio)
         order, back = job.strongest_first(family, lams)
@@ -89,7 +95,7 @@ def information_criteria(
             solution = job.solve(Request(penalty, positions(lams[order]), polish=True))
         job.warn(solution.status, solution.gap, solution.n_iter, penalty)
 
-        problem, n = job.problem, np.count_nonzero(job.data.weights)
+        problem = job.problem
         each = [slice(i, i + 1) for i in back]
         df = np.array(
             [
@@ -101,19 +107,28 @@ def information_criteria(
         )
         solution = solution.select(lams=back)
         eta = problem.predict(solution.coef, solution.intercept)
-        deviance = 2 * n * np.ravel(problem.loss.value(eta, problem.y, problem.weights))
+        deviance = n * np.ravel(problem.loss.deviance(eta, problem.y, problem.weights))
         aic, bic = (deviance / noise_variance + cost * df for cost in (2, np.log(n)))
-        path, i, j = job.as_path(solution, lams), aic.argmin(), bic.argmin()
+        path = job.as_path(solution, lams)
+        i, j = (only_converged(each, path.converged).argmin() for each in (aic, bic))
         result = InformationCriteria(
             lams, df, aic, bic, np.float64(noise_variance), lams[i], lams[j], path[i], path[j], path
         )
         return job.deliver(result)
 
 
-def _noise_variance(job: Job, given: float | None) -> float:
+def _n_observations(job: Job) -> float:
+    weights = job.data.weights * job.data.weight_unit
+    whole = np.allclose(weights, weights.round(), rtol=1e-9, atol=0)
+    # A likelihood's weights may be fractions too, as exposures are, unless they were normalized.
+    counts = whole or (not job.data.loss.residual_only and weights.sum() > 1 + 1e-6)
+    return float(weights.sum() if counts else np.count_nonzero(weights))
+
+
+def _noise_variance(job: Job, given: float | None, n: float) -> float:
     loss = job.data.loss
     if given is None and loss.quadratic:
-        given = least_squares_noise_variance(job)
+        given = least_squares_noise_variance(job, n)
     elif given is None and loss.residual_only:
         raise ValueError(f"noise_variance must be given for the {loss} loss")
     variance = number(1.0 if given is None else given, "noise_variance")

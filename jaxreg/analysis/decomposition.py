@@ -8,16 +8,17 @@ from jaxreg.analysis.eager import host_job
 from jaxreg.backend import Array, pytree
 from jaxreg.fitting.arrays import to_numbers
 from jaxreg.fitting.inputs import check_new_data
-from jaxreg.fitting.job import Options, check_count
+from jaxreg.fitting.options import Options, check_count
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.regression import path
 from jaxreg.losses import resolve
 from jaxreg.penalties import Family
 from jaxreg.penalties.parameters import number
+from jaxreg.storage import Stored
 
 
 @pytree
-class ErrorDecomposition:
+class ErrorDecomposition(Stored):
     """The expected squared error of predicting a new response, at each lambda.
 
     Attributes:

@@ -7,7 +7,9 @@ import numpy as np
 from jaxreg.backend import as_floats, is_concrete
 from jaxreg.designs import DenseMatrix, ResidentMatrix
 from jaxreg.devices import to_host
-from jaxreg.fitting.job import Job, Options, checked
+from jaxreg.fitting.inputs import check_data
+from jaxreg.fitting.job import Job
+from jaxreg.fitting.options import Options
 from jaxreg.fitting.precision import Mode
 
 
@@ -18,18 +20,9 @@ def require_concrete(caller: str, *values: Any) -> None:
 
 def host_job(mode: Mode, caller: str, X: Any, y: Any, options: Options) -> Job:
     """A job on float64 NumPy arrays, wherever the data live."""
-    data = checked(mode, X, y, options)
-    arrays = (data.matrix, data.response.y, data.weights, data.offset, data.loss)
-    require_concrete(caller, arrays)
-    matrix, y, weights, offset, loss = as_floats(to_host(arrays), np, float)
+    data = check_data(mode, X, y, options)
+    require_concrete(caller, data.matrix, data.response.y, data.weights, data.offset, data.loss)
+    matrix = as_floats(to_host(data.matrix), np, float)
     if isinstance(matrix, ResidentMatrix):
         matrix = DenseMatrix(matrix.values)
-    data = data._replace(
-        matrix=matrix,
-        response=data.response._replace(y=y),
-        weights=weights,
-        offset=offset,
-        loss=loss,
-        on_cpu=True,
-    )
-    return Job(mode._replace(transformed=False), data, options)
+    return Job(mode._replace(transformed=False), data._replace(matrix=matrix, on_cpu=True), options)

@@ -7,11 +7,13 @@ import numpy as np
 from jaxreg.backend import Array
 from jaxreg.fitting.arrays import to_numbers
 from jaxreg.fitting.families import positions, strongest_first
-from jaxreg.fitting.job import LAST_FOLD, Options
+from jaxreg.fitting.job import LAST_FOLD
+from jaxreg.fitting.options import Options
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.penalties import Family, lasso
 from jaxreg.penalties.l2 import L2
+from jaxreg.problem import Status
 from jaxreg.selection.choice import Trials, choose
 from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.validation import Validation
@@ -69,6 +71,12 @@ def relaxed_lasso(
         scores, refits, reports = _refit_each(job, np.asarray(first.coef != 0), strengths)
         selection = np.array([first.status, first.gap, first.n_iter])[:, :, None]
         status, gap, n_iter = np.fmax(reports, selection)
+        absent = (status == Status.UNBOUNDED).any(axis=0)
+        if absent.all():
+            raise ValueError(
+                f"no refit exists, since at every lambda {job.data.loss.unbounded_fit}; "
+                "pass positive ridge_lams"
+            )
         job.warn(status, gap, n_iter, penalty)
 
         def refit(point: int, lowest: Array, simplest: Array) -> tuple[Path, Fit, Fit]:

@@ -7,14 +7,16 @@ import numpy as np
 from jaxreg.analysis.eager import host_job
 from jaxreg.analysis.spectrum import Spectrum, Whitened
 from jaxreg.backend import Array, as_floats, is_traced, matmul, namespace, pytree, ratio
-from jaxreg.fitting.job import Job, Options
+from jaxreg.fitting.job import Job
+from jaxreg.fitting.options import Options
 from jaxreg.fitting.precision import computation
 from jaxreg.penalties import ridge
 from jaxreg.penalties.parameters import number
+from jaxreg.storage import Stored
 
 
 @pytree
-class RidgeDiagnostics:
+class RidgeDiagnostics(Stored):
     """Ridge's exact statistics along a grid. Arrays have the lambdas first.
 
     Attributes:
@@ -110,15 +112,15 @@ def ridge_covariance(
         whitened, lam = _whiten(job, penalty_weights), number(lam, "lam")
         matrix, spectrum = whitened.solution_map(lam)
         if noise_variance is None:
-            noise_variance = _noise_variance(whitened, spectrum, lam)
+            noise_variance = _noise_variance(whitened, spectrum, lam, len(whitened.rows))
         per_row = number(noise_variance, "noise_variance") / len(whitened.rows)
         return job.deliver(per_row * (matrix @ matrix.T))
 
 
-def least_squares_noise_variance(job: Job) -> float:
-    """The usual unbiased estimate, from the unpenalized fit."""
+def least_squares_noise_variance(job: Job, n: float) -> float:
+    """The usual unbiased estimate, from the unpenalized fit to `n` observations."""
     whitened = _whiten(job, None)
-    return _noise_variance(whitened, whitened.spectrum(0.0), 0.0)
+    return _noise_variance(whitened, whitened.spectrum(0.0), 0.0, n)
 
 
 def _whiten(job: Job, penalty_weights: Any) -> Whitened:
@@ -153,8 +155,8 @@ def _fits(whitened: Whitened, spectrum: Spectrum, lams: Array) -> tuple[Array, A
     return df, residuals, outside + matmul(removed, squares.T)
 
 
-def _noise_variance(whitened: Whitened, spectrum: Spectrum, lam: float) -> float:
-    n, values = len(whitened.rows), spectrum.values
+def _noise_variance(whitened: Whitened, spectrum: Spectrum, lam: float, n: float) -> float:
+    values = spectrum.values
     freedom = n - whitened.free_basis.shape[1] - len(values) + ((lam / (values + lam)) ** 2).sum()
     if freedom <= 0:
         raise ValueError(

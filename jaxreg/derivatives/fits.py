@@ -57,11 +57,22 @@ def unless_failed(tangent: Array, status: Array) -> Array:
     return tangent * factor[..., None, None].astype(tangent.dtype)
 
 
+def _with_constant_columns(problem: Problem) -> Problem:
+    """Solvers leave such a column out, but a change in X or in the weights would bring it in.
+
+    A mean of exactly 0 marks those that the shift made exactly 0, which add no rounding error. A
+    standardized fit has no derivative there, since the column's scale is 0.
+    """
+    if problem.standardize:
+        return problem
+    return problem.with_design(problem.design.with_constant_columns(problem.design.mean == 0))
+
+
 def _colouring(penalty: Penalty, coef: Array) -> tuple[np.ndarray, np.ndarray] | None:
     """Colours and blocks that reveal the prox's Jacobian, if factorizing is possible."""
     if any(term.smooth for term in penalty.terms) or len(penalty.pieces) > 1:
         return None
-    blocks = np.append(penalty.blocks(coef.shape[-1]), -1)
+    blocks = np.concatenate([penalty.blocks(coef.shape[-1]), [-1]])
     colours = probes(blocks, coef.shape[-2], penalty.coupling == "entry")
     return (colours, blocks) if colours.max() * coef.size <= _MAX_PROBE_ENTRIES else None
 
@@ -84,7 +95,8 @@ def _tangent(
     folds: tuple[int, int, int],
 ) -> tuple[Array, Array]:
     def chosen(parameters: tuple[Problem, Penalty]) -> tuple[Problem, Penalty]:
-        return parameters[0].select(slice(*folds)), lanes.select(parameters[1], slice(*folds))
+        problem = _with_constant_columns(parameters[0].select(slice(*folds)))
+        return problem, lanes.select(parameters[1], slice(*folds))
 
     problem, penalty = chosen(parameters)
     x = composite.join(*fit)

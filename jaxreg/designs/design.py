@@ -47,6 +47,15 @@ class Design:
         product *= self.gain  # in place for NumPy: this array is the largest in a wide fit
         return product
 
+    def at_mean_row(self, coef: Array) -> Array:
+        """What centring takes from the product with `coef`."""
+        return (coef * ((self.mean + self.shift) / self.scale)).sum(axis=-1, keepdims=True)
+
+    def with_constant_columns(self, where: Array = True) -> Self:
+        """Let columns that are constant in a fold count, as they do in other rows."""
+        xp = namespace(self.gain, where)
+        return dataclasses.replace(self, gain=xp.where(where, 1 / self.scale, self.gain))
+
     def select(self, folds: Any) -> Self:
         return self._map_per_fold(self.matrix, lambda field: field[folds])
 
@@ -87,9 +96,13 @@ class Design:
 
 
 def typical_rows(weights: Array) -> Array:
-    """Nine rows of positive weight, spread out. Their median is a centre that outliers spare."""
-    xp = namespace(weights)
-    counts = xp.cumsum(weights > 0)
+    """Nine rows, spread out, whose median is a centre that outliers spare.
+
+    Where some rows count in every fold of `weights`, they are among those.
+    """
+    xp, counted = namespace(weights), stop_gradient(weights) > 0
+    shared = counted.all(axis=0)
+    counts = xp.cumsum(xp.where(shared.sum() >= 9, shared, counted.any(axis=0)))
     return xp.searchsorted(counts, xp.arange(1, 18, 2) * counts[-1] // 18, side="right")
 
 

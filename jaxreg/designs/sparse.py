@@ -10,8 +10,9 @@ import numpy as np
 import scipy.sparse
 
 from jaxreg.backend import Array, namespace, pytree, static
-from jaxreg.designs.dense import DenseMatrix
+from jaxreg.designs.dense import DenseMatrix, centre_and_spread
 
+_FAR = 100  # a mean this many times the spread costs a Gram matrix four digits
 _GATHERED_ENTRIES = 2**26  # nonzeros times lanes that one product holds under JAX
 
 
@@ -94,15 +95,40 @@ class SparseMatrix:
         return self.transpose_dot(weights), squares.transpose_dot(weights)
 
     def shifted(self, sample: Array, by_column: bool) -> tuple[Self, Array]:
-        """Shift only the columns without a zero: no others are far from 0 for their spread."""
+        """Shift the columns that are far from 0 for their spread, which few zeros can be among."""
         xp = namespace(self.values, sample)
-        counts = xp.diff(self.column_starts)
+        matrix = self._filled_in(sample) if xp is np else self
+        counts = xp.diff(matrix.column_starts)
         full = counts == self.shape[0]
         if self.n_stored == 0 or (xp is np and not full.any()):
             return self, xp.zeros(self.shape[1], self.dtype)
-        positions = xp.where(full, self.column_starts[:-1] + sample[:, None], 0)
-        centre = full * xp.sort(xp.asarray(self.values)[positions], axis=0)[len(sample) // 2]
-        values = self.values - (np.repeat(centre, counts) if xp is np else centre[self._columns])
+        positions = xp.where(full, matrix.column_starts[:-1] + sample[:, None], 0)
+        centre = full * xp.sort(xp.asarray(matrix.values)[positions], axis=0)[len(sample) // 2]
+        values = matrix.values - (np.repeat(centre, counts) if xp is np else centre[self._columns])
+        return type(self)(values, matrix.rows, matrix.column_starts, self.shape), centre
+
+    def _filled_in(self, sample: np.ndarray) -> Self:
+        """Store the zeros of the columns whose values in the rows `sample` are far from zero."""
+        rows = self._scipy[sample]
+        crowded = np.flatnonzero(np.diff(rows.indptr) > len(sample) // 2)
+        centre, spread = centre_and_spread(rows[:, crowded].toarray())
+        # A column of indicators has no spread either, but loses no accuracy.
+        far = crowded[(abs(centre) > _FAR * spread) & (centre != 1)]
+        if not len(far):
+            return self
+        entries, n = self._scipy.tocoo(), self.shape[0]
+        rows = np.append(entries.row, np.tile(np.arange(n), len(far)))
+        columns = np.append(entries.col, np.repeat(far, n))
+        values = np.append(entries.data, np.zeros(n * len(far), self.dtype))
+        return self.from_scipy(scipy.sparse.coo_array((values, (rows, columns)), self.shape))
+
+    def shifted_in(self, counted: Array) -> tuple[Self, Array]:
+        """For traced entries, to which none can be added: shift what is stored in all `counted`."""
+        columns, p, counted = self._columns, self.shape[1], jnp.asarray(counted)
+        full = jax.ops.segment_sum(counted[self.rows].astype(np.int32), columns, p) == counted.sum()
+        first = jnp.where(self.rows == counted.argmax(), self.values, 0)
+        centre = full * jax.ops.segment_sum(first, columns, p)
+        values = self.values - jnp.where(columns < p, centre[columns], 0)
         return type(self)(values, self.rows, self.column_starts, self.shape), centre
 
     def by_column(self) -> Self:

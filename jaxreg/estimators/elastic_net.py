@@ -1,10 +1,11 @@
 """`Lasso` and `ElasticNet`."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse
 from sklearn.base import MultiOutputMixin
+from sklearn.utils.metadata_routing import UNUSED
 
 from jaxreg.estimators.base import Regressor, with_sign
 from jaxreg.fitting.regression import fit
@@ -22,13 +23,17 @@ class SparseRegressor(Regressor):
         return scipy.sparse.csr_matrix(np.atleast_2d(self.coef_))
 
     @property
-    def dual_gap_(self) -> float:
-        """The duality gap, relative to the intercept-only objective."""
-        return float(self.model_.gap)
+    def dual_gap_(self) -> Any:
+        """The duality gap, relative to the intercept-only objective.
 
-    def _penalty(self, alpha: Any, l1_ratio: Any = None) -> Penalty:
+        Several targets are fitted together, and each gets their common gap.
+        """
+        return np.full(self.coef_.shape[:-1], float(self.model_.gap))[()]
+
+    def _penalty(self, alpha: Any, l1_ratio: Any = 1.0) -> Penalty:
         weights = self.penalty_weights
-        plain = lasso(alpha, weights) if l1_ratio is None else elastic_net(alpha, l1_ratio, weights)
+        is_lasso = number(l1_ratio, "l1_ratio", high=1.0) == 1
+        plain = lasso(alpha, weights) if is_lasso else elastic_net(alpha, l1_ratio, weights)
         return with_sign(plain, self.positive)
 
 
@@ -42,6 +47,8 @@ class ElasticNet(MultiOutputMixin, SparseRegressor):
         standardize, max_iter, tol: as in `jaxreg.fit`.
         penalty_weights: one weight per feature, or weights by column name.
     """
+
+    __metadata_request__fit: ClassVar = {"check_input": UNUSED}
 
     def __init__(
         self,
@@ -74,15 +81,17 @@ class ElasticNet(MultiOutputMixin, SparseRegressor):
         self.random_state = random_state
         self.selection = selection
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit one response, or each column of `y`."""
-        X = self._checked(X, y)
-        penalty = self._penalty(number(self.alpha, "alpha"), getattr(self, "l1_ratio", None))
-        return self._adopt(fit(X, y, penalty, **self._options(sample_weight)))
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+        """Fit one response, or each column of `y`. `check_input` has no effect."""
+        X, y, sample_weight = self._checked(X, y, sample_weight)
+        penalty = self._penalty(number(self.alpha, "alpha"), self.l1_ratio)
+        return self._adopt(self._call(fit, X, y, penalty, **self._options(sample_weight)))
 
 
 class Lasso(ElasticNet):
     """scikit-learn's Lasso: the mean squared loss plus ``lasso(alpha)``. See `ElasticNet`."""
+
+    l1_ratio = 1.0
 
     def __init__(
         self,

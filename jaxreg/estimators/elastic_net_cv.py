@@ -7,11 +7,16 @@ import numpy as np
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import column_or_1d
 
-from jaxreg.estimators.base import as_numpy, check_alphas, check_rule, chosen
+from jaxreg.estimators.base import check_alphas, check_rule, chosen
 from jaxreg.estimators.elastic_net import SparseRegressor
-from jaxreg.fitting.job import check_count
+from jaxreg.fitting.lambda_grid import UsualRatio
+from jaxreg.fitting.options import check_count
 from jaxreg.penalties.parameters import number
 from jaxreg.selection.cross_validation import cross_validate
+
+_EPS = 1e-3
+# With columns more unequal in scale than this, scikit-learn's grid lets none of the small ones in.
+_TOLERATED = 1e4
 
 
 class ElasticNetCV(SparseRegressor):
@@ -23,6 +28,8 @@ class ElasticNetCV(SparseRegressor):
     Args:
         l1_ratio: a number or a list. If it holds 0, the grids are `jaxreg.path`'s defaults and
             `eps` is not used, since ridge needs a far wider range.
+        eps: the smallest alpha over the largest. At its default, the grid goes further if columns
+            differ in scale by a factor of over 10,000.
         alphas: the values to try, or how many.
         cv: as in scikit-learn, so by default 5 folds that are not shuffled.
         rule: "min" for the lowest error, or "1se" for the largest alpha within one standard error.
@@ -71,7 +78,7 @@ class ElasticNetCV(SparseRegressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose alpha and refit on all rows. `groups` goes to the splitter."""
-        X = self._checked(X, y)
+        X, y, sample_weight, groups = self._checked(X, y, sample_weight, groups)
         check_rule(self.rule)
         mixed = hasattr(self, "l1_ratio")
         ratios = check_alphas(self.l1_ratio, "l1_ratio").tolist() if mixed else [1.0]
@@ -81,7 +88,9 @@ class ElasticNetCV(SparseRegressor):
         if not number(self.eps, "eps", high=1.0) > 0:
             raise ValueError("eps must be positive")
         y = column_or_1d(y, warn=True)
-        result = cross_validate(
+        min_ratio: Any = UsualRatio(_EPS, _TOLERATED) if self.eps == _EPS else self.eps
+        self.cv_result_ = result = self._call(
+            cross_validate,
             X,
             y,
             self._penalty,
@@ -90,10 +99,9 @@ class ElasticNetCV(SparseRegressor):
             cv=self.cv if np.iterable(self.cv) else check_cv(self.cv),
             groups=groups,
             n_lams=self.alphas if by_count else 1,
-            min_ratio=None if 0 in ratios else self.eps,
+            min_ratio=None if 0 in ratios else min_ratio,
             **self._options(sample_weight),
         )
-        self.cv_result_ = result = as_numpy(result)
         alphas = result.lams.reshape(len(ratios), -1)
         self.alphas_ = alphas if by_count and len(ratios) > 1 else alphas[0]
         self.mse_path_ = np.moveaxis(result.scores, 0, -1).squeeze()

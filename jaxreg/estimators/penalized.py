@@ -1,15 +1,58 @@
 """Estimators for any penalty and any loss."""
 
+import functools
 from typing import Any, Self
 
 from sklearn.base import MultiOutputMixin
 
-from jaxreg.estimators.base import Classifier, Regressor
+from jaxreg.estimators.base import LinearModel, Regressor
+from jaxreg.estimators.classifier import Classifier
+from jaxreg.fitting.options import Options
 from jaxreg.fitting.regression import fit
 from jaxreg.penalties import Family, Penalty, lasso
 
 
-class PenalizedRegressor(MultiOutputMixin, Regressor):
+class _LassoFamily(functools.partial):
+    def __eq__(self, other: object) -> bool:
+        return other in ("l1", self.func)
+
+    def __hash__(self) -> int:
+        return hash(self.func)
+
+
+class _Penalized(LinearModel):
+    """`SelectFromModel` keeps all nonzero coefficients only if a fitted ``penalty == "l1"``.
+
+    A lasso penalty says so itself. A family is a plain function, so it is wrapped to say so.
+    """
+
+    _drop_in = False
+    lam: float
+
+    @property
+    def penalty(self) -> Any:
+        given = vars(self)["penalty"]
+        selects = hasattr(self, "model_") and _is_family(given) and given(self.lam) == "l1"
+        return _LassoFamily(given) if selects else given
+
+    @penalty.setter
+    def penalty(self, given: Any) -> None:
+        self.__dict__["penalty"] = given
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return super().get_params(deep) | {"penalty": vars(self)["penalty"]}
+
+    def _fit(self, X: Any, y: Any, options: Options) -> Self:
+        given = vars(self)["penalty"]
+        penalty = given(self.lam) if _is_family(given) else given
+        return self._adopt(self._call(fit, X, y, penalty, **options))
+
+
+def _is_family(penalty: Any) -> bool:
+    return callable(penalty) and not isinstance(penalty, Penalty)
+
+
+class PenalizedRegressor(MultiOutputMixin, Regressor, _Penalized):
     """`jaxreg.fit` as a regressor. Other parameters are that function's keywords.
 
     Args:
@@ -40,12 +83,12 @@ class PenalizedRegressor(MultiOutputMixin, Regressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit the model."""
-        X = self._checked(X, y)
+        X, y = self._checked(X, y)
         options = self._options(sample_weight, loss=self.loss, solver=self.solver, offset=offset)
-        return self._adopt(fit(X, y, _at(self.penalty, self.lam), **options))
+        return self._fit(X, y, options)
 
 
-class PenalizedClassifier(Classifier):
+class PenalizedClassifier(Classifier, _Penalized):
     """`jaxreg.fit` as a classifier. See `PenalizedRegressor`.
 
     Args:
@@ -78,10 +121,6 @@ class PenalizedClassifier(Classifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
         """Fit the model."""
-        X = self._checked(X, y)
-        y, options = self._labelled(y, sample_weight, solver=self.solver, offset=offset)
-        return self._adopt(fit(X, y, _at(self.penalty, self.lam), **options))
-
-
-def _at(penalty: Any, lam: float) -> Penalty:
-    return penalty(lam) if callable(penalty) and not isinstance(penalty, Penalty) else penalty
+        X, y = self._checked(X, y)
+        y, options = self._labelled(X, y, sample_weight, solver=self.solver, offset=offset)
+        return self._fit(X, y, options)

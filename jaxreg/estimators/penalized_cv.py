@@ -5,31 +5,37 @@ from typing import Any, Self
 from sklearn.base import MultiOutputMixin
 
 from jaxreg.estimators.base import (
-    Classifier,
     LinearModel,
     Regressor,
-    as_numpy,
     check_rule,
     check_splittable,
     chosen,
 )
-from jaxreg.fitting.job import Options
-from jaxreg.penalties import Family, lasso
+from jaxreg.estimators.classifier import Classifier
+from jaxreg.fitting.options import Options
+from jaxreg.penalties import Family, Penalty, lasso
 from jaxreg.selection.cross_validation import cross_validate
 
 _SEARCH = ("family", "lams", "grid", "cv", "seed", "greater_is_better", "n_lams", "min_ratio")
 
 
 class _CrossValidated(LinearModel):
+    _drop_in = False
+    family: Family
     rule: str
     criterion: Any
+
+    @property
+    def penalty(self) -> Penalty:
+        """The chosen penalty."""
+        return self.family(self.lam_, **self.best_params_)
 
     def _search(self, X: Any, y: Any, groups: Any, options: Options) -> Self:
         check_rule(self.rule)
         check_splittable(X.shape[0])
         search = {name: getattr(self, name) for name in _SEARCH}
-        result = cross_validate(X, y, groups=groups, score=self.criterion, **search, **options)
-        self.cv_result_ = as_numpy(result)
+        search |= {"groups": groups, "score": self.criterion}
+        self.cv_result_ = self._call(cross_validate, X, y, **search, **options)
         self.best_params_ = self.cv_result_.best_params
         self.lam_, best = chosen(self.cv_result_, self.rule)
         return self._adopt(best)
@@ -86,7 +92,7 @@ class PenalizedRegressorCV(MultiOutputMixin, Regressor, _CrossValidated):
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
     ) -> Self:
         """Choose the penalty and refit on all rows."""
-        X = self._checked(X, y)
+        X, y = self._checked(X, y)
         options = self._options(sample_weight, loss=self.loss, solver=self.solver, offset=offset)
         return self._search(X, y, groups, options)
 
@@ -137,6 +143,6 @@ class PenalizedClassifierCV(Classifier, _CrossValidated):
         self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
     ) -> Self:
         """Choose the penalty and refit on all rows. Folds are stratified."""
-        X = self._checked(X, y)
-        y, options = self._labelled(y, sample_weight, solver=self.solver, offset=offset)
+        X, y = self._checked(X, y)
+        y, options = self._labelled(X, y, sample_weight, solver=self.solver, offset=offset)
         return self._search(X, y, groups, options)

@@ -6,9 +6,10 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin
 
-from jaxreg.estimators.base import Regressor, as_numpy, check_alphas, with_sign
+from jaxreg.estimators.base import Regressor, check_alphas, with_sign
+from jaxreg.fitting.alignment import Names, column_names
 from jaxreg.fitting.arrays import to_numbers
-from jaxreg.fitting.inputs import check_weights
+from jaxreg.fitting.inputs import weights_and_unit
 from jaxreg.fitting.regression import fit
 from jaxreg.fitting.results import Fit
 from jaxreg.penalties import ridge
@@ -55,31 +56,30 @@ class Ridge(MultiOutputMixin, Regressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit one response, or each column of `y`."""
-        X = self._checked(X, y)
+        X, y, sample_weight = self._checked(X, y, sample_weight)
         self.solver_ = "auto" if self.solver in _SCIKIT_LEARN_SOLVERS else self.solver
         lams = check_alphas(self.alpha, "alpha") / row_weights(X, sample_weight).sum()
         options = self._options(sample_weight, solver=self.solver_)
 
         def fit_one(y: Any, lam: float) -> Fit:
-            return fit(X, y, with_sign(ridge(lam, self.penalty_weights), self.positive), **options)
+            penalty = with_sign(ridge(lam, self.penalty_weights), self.positive)
+            return self._call(fit, X, y, penalty, **options)
 
         if len(lams) == 1:
             return self._adopt(fit_one(y, lams[0]))
-        y = to_numbers(y, "y")
+        names, y = column_names(y), to_numbers(y, "y")
         if y.shape[1:] != lams.shape:
             raise ValueError(f"alpha has {len(lams)} values, but y has shape {y.shape}")
-        return self._adopt(_side_by_side(as_numpy(list(map(fit_one, y.T, lams)))))
+        return self._adopt(_side_by_side(list(map(fit_one, y.T, lams)), names))
 
 
 def row_weights(X: Any, sample_weight: Any) -> np.ndarray:
     """Checked weights in their own units, which a summed loss depends on."""
-    relative = check_weights(sample_weight, X.shape[0])
-    if sample_weight is None:
-        return relative
-    return relative * float(to_numbers(sample_weight, "sample_weight").max())
+    relative, unit = weights_and_unit(sample_weight, X.shape[0])
+    return relative * unit
 
 
-def _side_by_side(fits: list[Fit]) -> Fit:
+def _side_by_side(fits: list[Fit], names: Names) -> Fit:
     return dataclasses.replace(
         fits[0],
         coef=np.column_stack([each.coef for each in fits]),
@@ -88,4 +88,5 @@ def _side_by_side(fits: list[Fit]) -> Fit:
         gap=np.max([each.gap for each in fits]),
         n_iter=np.max([each.n_iter for each in fits]),
         single_output=False,
+        response_names=names,
     )

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import indexable
@@ -14,8 +14,10 @@ from jaxreg.analysis import ridge_diagnostics
 from jaxreg.estimators.base import Regressor, check_alphas, check_rule, check_splittable
 from jaxreg.estimators.ridge import Ridge, row_weights
 from jaxreg.fitting.arrays import to_numbers
+from jaxreg.fitting.notices import warn
 from jaxreg.fitting.regression import path
 from jaxreg.penalties import ridge
+from jaxreg.selection.scorers import EchoRegressor
 
 
 class RidgeCV(MultiOutputMixin, Regressor):
@@ -56,18 +58,21 @@ class RidgeCV(MultiOutputMixin, Regressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Choose alpha and refit on all rows. `groups` goes to the splitter."""
-        X = self._checked(X, y)
+        X, given, sample_weight, groups = self._checked(X, y, sample_weight, groups)
         self._check_combination(groups)
         alphas, weights = check_alphas(self.alphas), row_weights(X, sample_weight)
-        y, weighted = np.asarray(to_numbers(y, "y")), sample_weight is not None
+        y, weighted = np.asarray(to_numbers(given, "y")), sample_weight is not None
         if self.cv is None:
-            scores = self._leave_one_out(X, y, alphas, weights, weighted)
+            scores, repeats = self._leave_one_out(X, y, alphas, weights, weighted), 1.0
         else:
-            scores = self._over_folds(X, y, alphas, weights, weighted, groups)[None]
-        picks: Any = [self._choose(alphas, each) for each in scores]
+            folds = list(check_cv(self.cv).split(X, y, groups))
+            scores = self._over_folds(X, y, alphas, weights, weighted, folds)[None]
+            held_out = np.concatenate([np.arange(len(y))[test] for _, test in folds])
+            repeats = len(held_out) / len(np.unique(held_out))
+        picks: Any = [self._choose(alphas, each, repeats) for each in scores]
         picks = picks[0] if len(picks) == 1 else np.transpose(picks)
         self.alpha_, self.best_score_ = picks
-        return self._adopt(self._ridge(self.alpha_).fit(X, y, sample_weight).model_)
+        return self._adopt(self._ridge(self.alpha_).fit(X, given, sample_weight).model_)
 
     def _check_combination(self, groups: Any) -> None:
         check_rule(self.rule)
@@ -88,7 +93,9 @@ class RidgeCV(MultiOutputMixin, Regressor):
         """Scores of shape (choices to make, alphas, values to average)."""
         check_splittable(np.count_nonzero(weights))
         lams, options = alphas / weights.sum(), self._options(weights)
-        result = ridge_diagnostics(X, y, lams, penalty_weights=self.penalty_weights, **options)
+        result = self._call(
+            ridge_diagnostics, X, y, lams, penalty_weights=self.penalty_weights, **options
+        )
         residuals = np.asarray(result.loo_residuals).reshape(len(alphas), len(y), -1)
         if not weights.all():
             residuals = np.where(weights[:, None] > 0, residuals, 0)
@@ -100,7 +107,9 @@ class RidgeCV(MultiOutputMixin, Regressor):
             scores = [-stored[..., part].mean(axis=-1) for part in parts]
         else:
             stored = targets - residuals
-            score = functools.partial(self._score, _Echo(), weights=weights if weighted else None)
+            score = functools.partial(
+                self._score, EchoRegressor(), weights=weights if weighted else None
+            )
             scores = [
                 np.array(
                     [[score(s[:, part].squeeze(), targets[:, part].squeeze())] for s in stored]
@@ -118,18 +127,18 @@ class RidgeCV(MultiOutputMixin, Regressor):
         alphas: np.ndarray,
         weights: np.ndarray,
         weighted: bool,
-        groups: Any,
+        folds: list[tuple[np.ndarray, np.ndarray]],
     ) -> np.ndarray:
         """Scores of shape (alphas, folds). One alpha is a different lambda in each fold."""
         family = functools.partial(ridge, weights=self.penalty_weights)
         X, y = indexable(X, y)
         scores = []
-        for train, test in check_cv(self.cv).split(X, y, groups):
+        for train, test in folds:
             lams, options = alphas / weights[train].sum(), self._options(weights[train])
-            fits = path(_rows(X, train), y[train], family, lams, **options)
+            fits = self._call(path, _rows(X, train), y[train], family, lams, **options)
             held_out = (_rows(X, test), y[test], weights[test] if weighted else None)
             if self.scoring is None:
-                scores.append(np.asarray(fits.r2(*held_out)))
+                scores.append(self._call(fits.r2, *held_out))
                 continue
             model = self._ridge(1.0)
             model._checked(X)
@@ -143,14 +152,23 @@ class RidgeCV(MultiOutputMixin, Regressor):
         return np.transpose(defined)
 
     def _score(self, model: Any, X: Any, y: np.ndarray, weights: np.ndarray | None) -> float:
-        extra = {} if weights is None else {"sample_weight": weights}
-        return get_scorer(self.scoring)(model, X, y, **extra)
+        scorer = get_scorer(self.scoring)
+        if weights is not None:
+            try:
+                return scorer(model, X, y, sample_weight=weights)
+            except TypeError as error:
+                if "sample_weight" not in str(error):
+                    raise
+            warn("The scoring takes no sample_weight, so it counts all rows alike.", UserWarning)
+        return scorer(model, X, y)
 
-    def _choose(self, alphas: np.ndarray, scores: np.ndarray) -> tuple[float, float]:
+    def _choose(
+        self, alphas: np.ndarray, scores: np.ndarray, repeats: float
+    ) -> tuple[float, float]:
         mean = scores.mean(axis=1)
         best = np.nanargmax(mean)
         if self.rule == "1se":
-            error = scores[best].std() / np.sqrt(max(scores.shape[1] - 1, 1))
+            error = scores[best].std() * np.sqrt(repeats / max(scores.shape[1] - 1, 1))
             best = np.where(mean >= mean[best] - error, alphas, -1).argmax()
         return float(alphas[best]), float(mean[best])
 
@@ -159,10 +177,3 @@ def _rows(X: Any, index: np.ndarray) -> Any:
     if nw.dependencies.is_into_dataframe(X):
         return nw.from_native(X, eager_only=True)[np.arange(len(X))[index]].to_native()
     return X[index]
-
-
-class _Echo(RegressorMixin, BaseEstimator):
-    """Lets a scorer, which wants a model, see predictions that are already made."""
-
-    def predict(self, X: np.ndarray) -> np.ndarray:
-        return X

@@ -12,8 +12,14 @@ import scipy.sparse
 from jaxreg.backend import Array, is_traced
 from jaxreg.designs import DenseMatrix, Matrix, SparseMatrix
 from jaxreg.devices import to_host
+from jaxreg.fitting.alignment import Names, column_names
+from jaxreg.labels import as_labels
+from jaxreg.losses.labels import Labels
 
-Names = tuple[str, ...] | None
+_DATES = (
+    "Turn dates and durations into numbers in a unit of your choice, such as days: "
+    "(column - column.min()).dt.days for pandas dates, or .dt.total_days() in polars."
+)
 
 
 def to_numbers(value: Any, name: str) -> Array:
@@ -22,6 +28,7 @@ def to_numbers(value: Any, name: str) -> Array:
     It is a NumPy array unless it is traced.
     """
     if type(value) is not np.ndarray:
+        refuse_lazy(value, name)
         if any(map(is_traced, value if isinstance(value, list | tuple) else [value])):
             value = jnp.asarray(value)
         elif nw.dependencies.is_into_dataframe(value) or nw.dependencies.is_into_series(value):
@@ -40,8 +47,27 @@ def to_numbers(value: Any, name: str) -> Array:
     if value.dtype.kind in "OUS":
         return _from_objects(value, name)
     if value.dtype.kind in "cMm":
-        raise TypeError(f"{name} must hold real numbers, not {value.dtype}")
+        hint = f". {_DATES}" * (value.dtype.kind != "c")
+        raise TypeError(f"{name} must hold real numbers, not {value.dtype}{hint}")
     return value
+
+
+def to_labels(y: Any) -> Labels:
+    refuse_lazy(y, "y")
+    levels = None
+    if nw.dependencies.is_into_dataframe(y) and y.shape[1] == 1:
+        y = next(nw.from_native(y, eager_only=True).iter_columns()).to_native()
+    if str(getattr(y, "dtype", None)) == "category":  # pandas
+        levels = y.dtype.categories.tolist()
+    elif nw.dependencies.is_into_series(y):
+        kind = nw.from_native(y, series_only=True).dtype
+        levels = list(kind.categories) if isinstance(kind, nw.Enum) else None
+    return Labels(as_labels(to_host(y) if isinstance(y, jax.Array) else y), levels)
+
+
+def refuse_lazy(value: Any, name: str) -> None:
+    if nw.dependencies.is_polars_lazyframe(value):
+        raise TypeError(f"{name} is a LazyFrame, which holds no values yet: pass {name}.collect()")
 
 
 def _from_objects(array: np.ndarray, name: str) -> np.ndarray:
@@ -64,6 +90,8 @@ def _from_frame(data: Any, name: str) -> np.ndarray:
         return _from_frame(wrapped.alias(name).to_frame(), name)[:, 0]
     schema = wrapped.schema
     kinds = set(schema.values())
+    if dated := [column for column in schema if schema[column].is_temporal()]:
+        raise TypeError(f"{name} has columns of dates or durations: {dated}. {_DATES}")
     if not all(map(_may_be_numeric, kinds)):
         _refuse_columns(name, [column for column in schema if not _may_be_numeric(schema[column])])
     if not kinds & {nw.Object, nw.Decimal, nw.Unknown}:
@@ -100,15 +128,37 @@ def _refuse_columns(name: str, columns: list[Any]) -> None:
 
 def to_matrix(X: Any) -> tuple[Matrix, Names]:
     """X in its own dtype and on its own devices, and its column names if it has any."""
-    if scipy.sparse.issparse(X) or hasattr(X, "nse"):
+    if scipy.sparse.issparse(X) or is_jax_sparse(X):
         return _to_sparse(X), None
-    names = None
-    if type(X) is not np.ndarray and nw.dependencies.is_into_dataframe(X):
-        names = tuple(map(str, nw.from_native(X, eager_only=True).columns))
+    names = column_names(X)
+    if names and is_sparse_frame(X):
+        return _sparse_frame(X), names
     stays = isinstance(X, jax.Array) and X.dtype.kind != "c"
     values = X if stays else to_numbers(X, "X")
     _check_shape(values.shape)
     return DenseMatrix(values), names
+
+
+def is_jax_sparse(X: Any) -> bool:
+    return type(X).__module__.startswith("jax.experimental.sparse")  # without importing it
+
+
+def is_sparse_frame(X: Any) -> bool:
+    """Whether some column of a pandas frame stores only its nonzeros."""
+    return nw.dependencies.is_pandas_dataframe(X) and any(map(_omits_zeros, set(X.dtypes)))
+
+
+def _omits_zeros(dtype: Any) -> bool:
+    return str(dtype).startswith("Sparse") and dtype.kind in "biuf" and dtype.fill_value in (0,)
+
+
+def _sparse_frame(X: Any) -> SparseMatrix:
+    omits = np.array(list(map(_omits_zeros, X.dtypes)))
+    parts = [X.loc[:, omits].sparse.to_coo()]
+    if not omits.all():
+        parts.append(scipy.sparse.coo_array(to_numbers(X.loc[:, ~omits], "X") * 1.0))
+    back = np.argsort(np.argsort(~omits, stable=True))
+    return _to_sparse(scipy.sparse.hstack(parts, format="csc")[:, back])
 
 
 def _to_sparse(X: Any) -> SparseMatrix:

@@ -3,7 +3,9 @@
 from typing import Any, Unpack
 
 from jaxreg.backend import Array, as_floats, namespace, stop_gradient
-from jaxreg.fitting.job import Job, Options, checked
+from jaxreg.fitting.inputs import check_data
+from jaxreg.fitting.job import Job
+from jaxreg.fitting.options import Options
 from jaxreg.fitting.precision import computation
 from jaxreg.penalties import Penalty, constrained
 from jaxreg.penalties.ball import Constrained
@@ -19,7 +21,7 @@ def equivalent_bound(
     Keywords are those of `fit`.
     """
     with computation() as mode:
-        job = Job(mode, checked(mode, X, y, options), options)
+        job = Job(mode, check_data(mode, X, y, options), options)
         unit = _constraint(job, penalty, 0.0).inner
         solution = _solve(job, unit.scaled(number(lam, "lam")))
         return job.deliver(unit.value(solution.coef).sum())
@@ -31,7 +33,7 @@ def equivalent_lam(X: Any, y: Any, penalty: Penalty, t: Any, **options: Unpack[O
     It is 0 where the bound is not reached. Keywords are those of `fit`.
     """
     with computation() as mode:
-        job = Job(mode, checked(mode, X, y, options), options)
+        job = Job(mode, check_data(mode, X, y, options), options)
         constraint = _constraint(job, penalty, t)
         coef, intercept = _solve(job, constraint)[:2]
         # The solution is the projection of its own gradient step, by the prox at step * lambda.

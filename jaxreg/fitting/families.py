@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxreg.backend import Array, bisect, is_traced, namespace, stop_gradient
-from jaxreg.fitting.lambda_grid import LOG_RANGE
+from jaxreg.fitting.lambda_grid import log_range
 from jaxreg.penalties import Penalty, lanes, ridge
 from jaxreg.penalties.ball import Constrained, is_constraint
 
@@ -93,8 +93,8 @@ def bound_grid(
         terms: Any = stop_gradient(penalty_at(xp.exp(log_bound))).terms
         return xp.stack([terms[i].holds(coef).all() for i in widening]).all()
 
-    limit = xp.asarray(LOG_RANGE, coef.dtype)
-    top = bisect(admits, -limit, limit, 50)
+    limit = xp.asarray(log_range(coef.dtype), coef.dtype)
+    top = bisect(admits, -limit, limit, 51)
     top = xp.where(abs(top) < limit - 1, xp.exp(top), 1)
     lowest = _BOUND_RATIO if min_ratio is None else min_ratio
     return (top * (lowest + (1 - lowest) * xp.linspace(0, 1, n_lams))).astype(coef.dtype)

@@ -9,59 +9,109 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg import losses
-from jaxreg.backend import Array, as_floats, is_concrete, is_traced, namespace
+from jaxreg.backend import Array, is_concrete, is_traced, namespace
 from jaxreg.designs import DenseMatrix, Matrix, ResidentMatrix
-from jaxreg.devices import Placement, is_on_one_cpu, program, require_memory, to_host
-from jaxreg.fitting.arrays import Names, refuse_value, to_matrix, to_numbers
+from jaxreg.devices import Placement, is_on_one_cpu, program, require_memory
+from jaxreg.fitting.alignment import (
+    Names,
+    check_row_order,
+    column_names,
+    response_order,
+    survival_order,
+)
+from jaxreg.fitting.arrays import is_jax_sparse, refuse_value, to_labels, to_matrix, to_numbers
+from jaxreg.fitting.options import Options, check_options
 from jaxreg.fitting.precision import Mode
 from jaxreg.losses.base import Loss, Response
 
+_FLOAT32_REACH = 1e3  # float32 keeps four digits of a spread that is this much below the mean
+
 
 class Data(NamedTuple):
-    """Checked input. If anything is traced, all arrays are JAX's. If not, all but X are NumPy's."""
+    """Checked input. Concrete arrays other than X are NumPy's, in float64."""
 
     matrix: Matrix
     response: Response
     weights: Array  # (rows,)
+    weight_unit: float  # concrete `weights` are the caller's over this
     offset: Array | None  # (outputs, rows)
     loss: Loss
     names: Names
-    dtype: np.dtype  # of the results
+    response_names: Names
+    dtype: np.dtype  # of what JAX computes
+    result_dtype: np.dtype
     home: Placement  # of the results
-    on_cpu: bool  # whether NumPy may multiply by X; concrete data are then float64
+    on_cpu: bool  # whether NumPy may multiply by X; a concrete X is then float64
+
+    @property
+    def concrete(self) -> bool:
+        return is_concrete((self.matrix, self.response.y, self.weights, self.offset, self.loss))
 
 
-def check_data(
-    mode: Mode, X: Any, y: Any, loss: str | Loss, sample_weight: Any, offset: Any, compiled: bool
-) -> Data:
-    """With `compiled`, a dense X is kept for the compiled plan even where NumPy could have it."""
-    loss = losses.resolve(loss)
+def check_data(mode: Mode, X: Any, y: Any, options: Options) -> Data:
+    check_options(options)
+    loss = losses.resolve(options.get("loss", "squared"))
+    sample_weight, offset = options.get("sample_weight"), options.get("offset")
+    check_row_order(X=X, y=y, sample_weight=sample_weight, offset=offset)
     matrix, names = to_matrix(X)
-    n = matrix.shape[0]
     dtype = mode.working_dtype(matrix.dtype)
     # Narrowing waits until a column's offset is out, which only a NumPy design can arrange.
     narrows = namespace(matrix.values) is np and matrix.dtype.itemsize > dtype.itemsize
     movable = isinstance(matrix, DenseMatrix) and not narrows
+    compiled = options.get("solver", "auto") != "auto"
     on_cpu = is_on_one_cpu(matrix.values) and not (compiled and movable)
 
-    weights = check_weights(sample_weight, n)
+    weights, weight_unit = weights_and_unit(sample_weight, matrix.shape[0])
+    response, response_names = check_response(y, loss, weights), column_names(y)
+    offset = _check_offset(offset, weights, response.n_outputs, response_names)
+    result_dtype = dtype
+    if (
+        dtype == np.float32
+        and loss.residual_only
+        and _outgrows_float32(response.y, offset, weights)
+    ):
+        result_dtype = mode.working_dtype(np.float64)
+    encoded, offset, loss = jax.tree.map(_widened, (response.y, offset, loss))
+    return Data(
+        _usable_matrix(_placed(matrix, on_cpu, dtype), weights, names),
+        response._replace(y=encoded),
+        weights,
+        weight_unit,
+        offset,
+        loss,
+        names,
+        None if loss.couples_rows else response_names,
+        dtype,
+        result_dtype,
+        Placement.of(X.data if is_jax_sparse(X) else X),
+        on_cpu,
+    )
+
+
+def check_response(y: Any, loss: Loss, weights: Array) -> Response:
     if y is None:
         raise ValueError("y is required, but is None")
     if loss.takes_labels and not is_traced(y):
-        y = one_per_row(np.asarray(to_host(y)), "y", n)
-    else:
-        y = usable(one_per_row(to_numbers(y, "y"), "y", n) * 1.0, "y", weights)
-    response = loss.encode(y, weights)
-    offset = _check_offset(offset, weights, response.n_outputs)
+        labels = to_labels(y)
+        one_per_row(labels.values, "y", len(weights))
+        return loss.encode(labels, weights)
+    values = usable(one_per_row(to_numbers(y, "y"), "y", len(weights)) * 1.0, "y", weights)
+    if loss.couples_rows and values.ndim == 2:
+        values = values[:, survival_order(y)]
+    return loss.encode(values, weights)
 
-    rest = (response.y * 1.0, weights, offset, loss)
-    concrete = is_concrete((matrix, rest))
-    working = np.dtype(np.float64) if concrete and on_cpu else dtype
-    matrix = _usable_matrix(_placed(matrix, on_cpu, dtype), weights, names)
-    y, weights, offset, loss = as_floats(rest, np if concrete else jnp, working)
-    matrix = matrix if concrete else as_floats(matrix, jnp, working)
-    home = Placement.of(getattr(X, "data", X) if hasattr(X, "nse") else X)
-    return Data(matrix, response._replace(y=y), weights, offset, loss, names, dtype, home, on_cpu)
+
+def _widened(array: Array) -> Array:
+    return array * 1.0 if is_traced(array) else np.asarray(array, float)
+
+
+def _outgrows_float32(y: Array, offset: Array | None, weights: Array) -> bool:
+    """Whether a float64 `y` may be so far from zero that predictions need float64 too."""
+    if y.dtype != np.float64 or not is_concrete((y, offset)):
+        return y.dtype == np.float64
+    rows = slice(None) if is_traced(weights) else weights > 0
+    spread = (y if offset is None else y - offset)[:, rows].std(axis=1)
+    return bool(((abs(y[:, rows].mean(axis=1)) > _FLOAT32_REACH * spread) & (spread > 0)).any())
 
 
 def _placed(matrix: Matrix, on_cpu: bool, dtype: np.dtype) -> Matrix:
@@ -88,9 +138,10 @@ def one_per_row(array: Array, name: str, n: int) -> Array:
     return array
 
 
-def check_weights(sample_weight: Any, n: int) -> Array:
+def weights_and_unit(sample_weight: Any, n: int) -> tuple[Array, float]:
+    """Concrete weights come divided by their largest, which is the second result."""
     if sample_weight is None:
-        return np.ones(n)
+        return np.ones(n), 1.0
     weights = to_numbers(sample_weight, "sample_weight") * 1.0
     if weights.ndim == 0:
         weights = weights * np.ones(n)
@@ -100,7 +151,7 @@ def check_weights(sample_weight: Any, n: int) -> Array:
         )
     weights = weights.reshape(n)
     if is_traced(weights):
-        return weights
+        return weights, 1.0
     weights = np.asarray(weights, float)
     if not np.isfinite(weights).all():
         row = int(np.argmin(np.isfinite(weights)))
@@ -109,7 +160,7 @@ def check_weights(sample_weight: Any, n: int) -> Array:
         raise ValueError(f"sample_weight is negative at row {weights.argmin()}: {weights.min():g}")
     if weights.max() == 0:
         raise ValueError("sample_weight is zero in every row")
-    return weights / weights.max()
+    return weights / weights.max(), float(weights.max())
 
 
 def _largest(dtype: Any) -> float:
@@ -163,14 +214,15 @@ def _usable_matrix(matrix: Matrix, weights: Array, names: Names) -> Matrix:
         if counted.any():
             entry = int(counted.argmax())
             column = int(np.searchsorted(matrix.column_starts, entry, side="right")) - 1
-            refuse_value("X", values[entry], (matrix.rows[entry], column))
+            refuse_value("X", values[entry], (matrix.rows[entry], column), names)
     return dataclasses.replace(matrix, values=usable(values, "X", weights, rows=matrix.rows))
 
 
 def check_new_data(
-    X: Any, offset: Any, names: Names, shape: tuple[int, int]
+    X: Any, offset: Any, names: Names, shape: tuple[int, int], response_names: Names = None
 ) -> tuple[Matrix, Array | None]:
     """Check rows to predict against a model's column `names` and its (outputs, features)."""
+    check_row_order(X=X, offset=offset)
     matrix, new_names = to_matrix(X)
     if names and new_names and new_names != names:
         missing, extra = sorted(set(names) - set(new_names)), sorted(set(new_names) - set(names))
@@ -189,16 +241,18 @@ def check_new_data(
     else:
         values = matrix.values.astype(jnp.result_type(matrix.dtype, np.float32))
     matrix = _usable_matrix(dataclasses.replace(matrix, values=values), weights, names)
-    return matrix, _check_offset(offset, weights, shape[0])
+    return matrix, _check_offset(offset, weights, shape[0], response_names)
 
 
-def _check_offset(offset: Any, weights: Array, n_outputs: int) -> Array | None:
+def _check_offset(offset: Any, weights: Array, n_outputs: int, responses: Names) -> Array | None:
     if offset is None:
         return None
-    n = len(weights)
+    n, by_name = len(weights), column_names(offset)
+    shuffled = by_name and responses and sorted(by_name) == sorted(responses)
+    order = response_order(offset, responses) if shuffled else slice(None)
     offset = to_numbers(offset, "offset") * 1.0
     offset = offset * np.ones(n) if offset.ndim == 0 else one_per_row(offset, "offset", n)
-    offset = usable(offset, "offset", weights).reshape(n, -1).T
+    offset = usable(offset, "offset", weights).reshape(n, -1)[:, order].T
     if len(offset) not in (1, n_outputs):
         raise ValueError(f"offset has {len(offset)} columns, but the model has {n_outputs} outputs")
     return namespace(offset).broadcast_to(offset, (n_outputs, n))

@@ -2,81 +2,55 @@
 
 import contextlib
 import functools
-import numbers
 from collections.abc import Iterator
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, in_dtype, is_traced, namespace, stop_gradient
+from jaxreg.backend import (
+    Array,
+    as_floats,
+    in_dtype,
+    is_concrete,
+    is_traced,
+    namespace,
+    stop_gradient,
+)
 from jaxreg.derivatives.fits import solve_differentiably
 from jaxreg.devices import to_host
 from jaxreg.fitting import families
 from jaxreg.fitting.arrays import to_numbers
 from jaxreg.fitting.exact_zeros import with_exact_zeros
 from jaxreg.fitting.families import PenaltyAt, strongest_first
-from jaxreg.fitting.inputs import Data, check_data
-from jaxreg.fitting.lambda_grid import NullFit
-from jaxreg.fitting.notices import ConvergenceWarning, warn, warn_if_unconverged
+from jaxreg.fitting.huber_delta import huber_for
+from jaxreg.fitting.inputs import Data
+from jaxreg.fitting.lambda_grid import NullFit, UsualRatio
+from jaxreg.fitting.notices import (
+    ConvergenceWarning,
+    doubt_of_users_code,
+    warn,
+    warn_if_unconverged,
+)
+from jaxreg.fitting.options import Options, check_count
 from jaxreg.fitting.pilots import Pilots, with_weights
 from jaxreg.fitting.precision import Mode
 from jaxreg.fitting.progress import progress_bar
 from jaxreg.fitting.results import Path
 from jaxreg.losses import Loss
+from jaxreg.losses.robust import Huber
 from jaxreg.penalties import Family, Penalty, lanes
 from jaxreg.penalties.l1 import L1
 from jaxreg.penalties.l2 import L2
 from jaxreg.penalties.parameters import number
 from jaxreg.problem import Problem, Status, make_problem
-from jaxreg.solvers.plans import SOLVERS, Solver
+from jaxreg.solvers.plans import Solver
 from jaxreg.solvers.solution import Request, Solution
 
 T = TypeVar("T")
 
 LAST_FOLD = slice(-1, None)
 _APPROACH_STEPS = 40
-
-
-class Options(TypedDict, total=False):
-    """The keywords shared by every function that takes X; `jaxreg.fit` describes them."""
-
-    loss: str | Loss
-    sample_weight: Any
-    offset: Any
-    fit_intercept: bool
-    standardize: bool
-    solver: str
-    tol: float | None
-    max_iter: int | None
-
-
-def checked(mode: Mode, X: Any, y: Any, options: Options) -> Data:
-    if unknown := sorted(set(options) - set(Options.__annotations__)):
-        raise TypeError(f"unexpected keywords {unknown}; known: {list(Options.__annotations__)}")
-    check_solver_options(options.get("solver", "auto"), options.get("tol"), options.get("max_iter"))
-    for flag in ("fit_intercept", "standardize"):
-        if not isinstance(options.get(flag, False), bool | np.bool_):
-            raise TypeError(f"{flag} must be True or False, not {options.get(flag)!r}")
-    loss, compiled = options.get("loss", "squared"), options.get("solver", "auto") != "auto"
-    weights, offset = options.get("sample_weight"), options.get("offset")
-    return check_data(mode, X, y, loss, weights, offset, compiled)
-
-
-def check_solver_options(solver: Any, tol: Any, max_iter: Any) -> None:
-    if solver not in SOLVERS:
-        raise ValueError(f"solver must be one of {SOLVERS}, not {solver!r}")
-    if is_traced(tol):
-        raise TypeError("tol must be a concrete number, not a traced one")
-    if tol is not None:
-        number(tol, "tol")
-    if max_iter is not None:
-        check_count(max_iter, "max_iter")
-
-
-def check_count(value: Any, name: str) -> None:
-    if not isinstance(value, numbers.Real) or not 1 <= float(value) < 2**31 or float(value) % 1:
-        raise ValueError(f"{name} must be a positive whole number, not {value!r}")
 
 
 def _needs_no_binding(penalty: Any) -> bool:
@@ -90,20 +64,25 @@ class Job:
     """`training` has one row of counts for each fold; by default there is one fold of all rows."""
 
     def __init__(self, mode: Mode, data: Data, options: Options, training: Array = None) -> None:
+        if isinstance(data.loss, Huber) and data.loss.delta is None:
+            data = data._replace(loss=_default_huber(mode, data, options))
         self.mode, self.data = mode, data
         weights = data.weights[None] if training is None else data.weights * training
         fit_intercept = bool(options.get("fit_intercept", True))
-        if not is_traced(weights) and (fit_intercept or not data.loss.has_intercept):
+        checkable = is_concrete((weights, data.response.y))
+        if checkable and (fit_intercept or not data.loss.has_intercept):
             self._check_fittable(weights)
         problem = make_problem(
             data.matrix,
             data.response.y,
-            weights.astype(data.weights.dtype),
+            weights,
             data.offset,
             data.loss,
+            dtype=np.dtype(np.float64) if data.on_cpu and data.concrete else data.dtype,
             n_outputs=data.response.n_outputs,
             fit_intercept=fit_intercept,
             standardize=bool(options.get("standardize", False)),
+            counted=None if options.get("sample_weight") is None else data.weights > 0,
         )
         max_iter = options.get("max_iter")
         self.solver = Solver(
@@ -118,11 +97,11 @@ class Job:
         self._pilots = Pilots(problem)
 
     def _check_fittable(self, weights: Array) -> None:
-        loss, y = self.data.loss, self.data.response.y
-        if defect := loss.defect(y, self.data.weights):
+        loss, response = self.data.loss, self.data.response
+        if defect := loss.defect(response, self.data.weights):
             raise ValueError(f"y cannot be fitted: {defect}")
         for fold, row in enumerate(weights if len(weights) > 1 else []):
-            if defect := loss.defect(y, row):
+            if defect := loss.defect(response, row):
                 raise ValueError(f"the training rows of fold {fold} cannot be fitted: {defect}")
 
     @functools.cached_property
@@ -187,7 +166,7 @@ class Job:
         return solution if on_host else in_dtype(to_host(solution), self.problem.dtype)
 
     def deliver(self, result: T) -> T:
-        return self.mode.deliver(result, self.data.dtype, self.data.home)
+        return self.mode.deliver(result, self.data.result_dtype, self.data.home)
 
     def tidied(self, solution: Solution, penalty: Penalty, folds: slice) -> Solution:
         tol = self.solver.settings(penalty).tol
@@ -263,10 +242,12 @@ class Job:
         if isinstance(family, Penalty) or not callable(family):
             raise TypeError(
                 f"family must be a function of lam, such as jaxreg.lasso, not {family!r}"
+                + ". glmnet's family is called loss here" * isinstance(family, str)
             )
         if lams is None:
             check_count(n_lams, "n_lams")
-            if min_ratio is not None and not number(min_ratio, "min_ratio", high=1.0) > 0:
+            given = not (min_ratio is None or isinstance(min_ratio, UsualRatio))
+            if given and not number(min_ratio, "min_ratio", high=1.0) > 0:
                 raise ValueError("min_ratio must be positive")
             return self._default_lams(family, int(n_lams), min_ratio)
         lams = to_numbers(lams, "lams")
@@ -283,15 +264,19 @@ class Job:
 
     @contextlib.contextmanager
     def progress(self, n_lams: int) -> Iterator[None]:
-        with progress_bar(self.mode, n_lams * self.solver.problem.n_folds, "fit") as bar:
-            self.solver.progress = bar.update
+        total, shown = (
+            n_lams * self.solver.problem.n_folds,
+            False if self.mode.transformed else None,
+        )
+        with progress_bar(total, "fit", shown) as self.solver.progress:
             yield
         self.solver.progress = None
 
     def warn(self, status: Array, gap: Array, n_iter: Array, penalty: Penalty) -> None:
         if not self._pilots.converged:
             warn("The adaptive lasso's pilot fit did not converge.", ConvergenceWarning)
-        warn_if_unconverged(status, gap, n_iter, self.solver.settings(penalty), self.data.loss)
+        loss, settings = self.data.loss, self.solver.settings(penalty)
+        warn_if_unconverged(status, gap, n_iter, settings, loss, doubt_of_users_code(loss, penalty))
 
     def as_path(self, solution: Solution, lams: Array) -> Path:
         """The last fold's fits, in the units of X."""
@@ -299,6 +284,9 @@ class Job:
         if solution.columns is not None:  # convert before widening: the result may be huge
             problem = problem.with_design(problem.design.take(solution.columns))
         coef, intercept = problem.in_original_units(*solution[:2])
+        reference = None
+        if not self.data.loss.has_intercept:
+            reference = problem.design.at_mean_row(solution.coef)[0, :, 0, 0]
         solution = solution._replace(coef=coef + 0.0)  # + 0.0 turns -0.0 into 0.0
         coef = solution.over_all_features(self.data.matrix.shape[1]).coef
         coef, intercept = coef[0].mT, intercept[0, ..., 0]
@@ -316,4 +304,15 @@ class Job:
             response.classes,
             response.squeeze,
             lams,
+            reference=reference,
+            response_names=self.data.response_names,
+            has_offset=self.data.offset is not None,
         )
+
+
+def _default_huber(mode: Mode, data: Data, options: Options) -> Loss:
+    solver = options.get("solver", "auto")
+    if data.concrete and data.on_cpu and solver == "auto":  # there is nothing to trace
+        mode = mode._replace(transformed=False)
+    pilot = Options(fit_intercept=options.get("fit_intercept", True), solver=solver)
+    return huber_for(lambda loss: Job(mode, data._replace(loss=loss), pilot))

@@ -13,8 +13,19 @@ from jaxreg.penalties import Penalty
 from jaxreg.penalties.consensus import converge
 from jaxreg.problem import Problem, composite
 
-LOG_RANGE = 60.0
 _SWEEPS = 100  # for a sum without an exact prox; too few only make lam_max a little larger
+
+
+def log_range(dtype: Any) -> float:
+    """How far from 0 searches take the logarithm of lambda."""
+    return 120.0 if dtype == np.float64 else 60.0
+
+
+class UsualRatio(NamedTuple):
+    """A `min_ratio` that gives way where columns' scales differ by more than `tolerated`."""
+
+    ratio: Array
+    tolerated: float = 1.0
 
 
 class _Probe(NamedTuple):
@@ -46,8 +57,41 @@ class NullFit:
         self._step = xp.exp(-self._unit.block_mean(xp.log(curvature)))
         n = (stop_gradient(problem.weights) > 0).sum()
         self._wide = problem.design.n_features > n
-        # A guess at the Hessian's smallest nonzero eigenvalue.
-        self._flattest = xp.where(self._wide, curvature.sum() / n, curvature.min())
+        # How many columns a fit can use well: a wide one is nearly saturated with more.
+        self._capacity = xp.where(self._wide, n // 4 + 2, problem.design.n_features)
+
+    @functools.cached_property
+    def _flattest(self) -> Array:
+        """A guess at the Hessian's smallest nonzero eigenvalue, which a few huge columns spare."""
+        xp, curvature = self._xp, self._curvature
+        n = (stop_gradient(self._problem.weights) > 0).sum()
+        usual = xp.minimum(curvature, 100 * self._last_usable(curvature))
+        return xp.where(self._wide, usual.sum() / n, curvature.min()).astype(curvature.dtype)
+
+    def _last_usable(self, sizes: Array) -> Array:
+        """The smallest positive size among as many of the largest columns as a fit can use."""
+        xp, sizes = self._xp, sizes.max(axis=(0, 1, 2))
+        rank = xp.clip(xp.minimum(self._capacity, (sizes > 0).sum()), 1, len(sizes))
+        return xp.sort(sizes)[len(sizes) - rank]
+
+    def _deepening(self, top: Array, tolerated: float) -> Array:
+        """How much further the grid must go for the small columns than for the one that sets `top`.
+
+        Standardized, every column would feel the largest pull at about the same lambda. As it is,
+        that lambda is proportional to the column's scale, over its weight in the penalty.
+        """
+        xp, pull = self._xp, stop_gradient(self._pull)
+        scale = xp.sqrt(self._curvature)
+        varies = (self._problem.design.variance > 0) & ~self._unit.unpenalized()
+        equal = xp.where(varies, scale * (abs(pull) / scale).max(), 0) + 0 * pull
+        if self._unit.screens:
+            penalty = stop_gradient(self._penalty_at(top))
+            pull, equal = (penalty.pressure(each, self._step) for each in (pull, equal))
+            pull, equal = (xp.where(varies & (each < 1e18), each, 0) for each in (pull, equal))
+        shortfall = stop_gradient(ratio(abs(pull).max(), self._last_usable(equal), otherwise=1.0))
+        # The usual ratios leave room for a factor of 10, and the rest is made up gradually.
+        factor = xp.maximum(xp.minimum((shortfall / 10) ** 2, shortfall), 1)
+        return xp.where(shortfall > tolerated, factor, 1)
 
     def lam_max(self) -> tuple[Array, Array]:
         """The smallest lambda that gives the null fit, and whether a finite one does.
@@ -65,21 +109,26 @@ class NullFit:
         exactly, almost, nearly, _ = self._searched
         finite = self._is_finite(exactly, almost)
         found = xp.where(finite, exactly * self._margin, nearly)
-        found = xp.where(found < np.exp(1 - LOG_RANGE), 1, found)  # nothing moves at any lambda
+        found = xp.where(
+            found < np.exp(1 - log_range(found.dtype)), 1, found
+        )  # nothing moves at any lambda
         return xp.where(proportional, guess * self._margin, found), proportional | finite
 
     def grid(self, n_lams: int, min_ratio: Any, depth: Array) -> Array:
         """Lambdas evenly spaced in the logarithm, from the null fit to a nearly unpenalized one."""
         xp = self._xp
         top, finite = self.lam_max()
-        if min_ratio is None:
-            min_ratio = xp.where(self._wide, 1e-2, 1e-4) ** depth
+        if isinstance(min_ratio, UsualRatio):
+            min_ratio = min_ratio.ratio / self._deepening(top, min_ratio.tolerated)
+        elif min_ratio is None:
+            usual = xp.where(self._wide, 1e-2, 1e-4)
+            min_ratio = xp.minimum(usual**depth, usual / self._deepening(top, 1.0))
             # A ridge term does not scale with y, so the grid must also reach where it is weak
             # beside the smaller eigenvalues of the Hessian.
             rate = self._ridge_rate(top) - self._ridge_rate(top / 2)
             min_ratio = xp.minimum(min_ratio, ratio(5e-3 * self._flattest, rate, otherwise=1.0))
             if is_traced(finite) or not finite:
-                weak = xp.minimum(min_ratio, xp.clip(self._searched[-1] / top, 1e-20, 1e-4))
+                weak = xp.minimum(min_ratio, xp.clip(self._searched[-1] / top, self._eps**3, 1e-4))
                 min_ratio = xp.where(finite, min_ratio, weak)
         return (top * min_ratio ** xp.linspace(0, 1, n_lams)).astype(self._pull.dtype)
 
@@ -122,7 +171,8 @@ class NullFit:
     def _lam_where(self, step: Array, share: Array, halvings: int) -> Array:
         xp = self._xp
         coef, pull = stop_gradient((self._coef, self._pull))
-        limit = xp.asarray(LOG_RANGE, pull.dtype)
+        limit = xp.asarray(log_range(pull.dtype), pull.dtype)
+        halvings += pull.dtype == np.float64
 
         # The first two rounds find where the strongest and the weakest lambda leave the point.
         # They share the loop so that the prox is compiled once.

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, is_traced, stop_gradient
+from jaxreg.fitting.conventions import CONVENTIONS
 from jaxreg.losses import Loss
+from jaxreg.penalties import Penalty
 from jaxreg.problem import Status
 from jaxreg.solvers.solution import Settings
 
@@ -22,7 +24,8 @@ def warn(message: str, category: type[Warning]) -> None:
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_globals.get("__name__", "").startswith("jaxreg."):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    preferred = (each for each in CONVENTIONS.get().warnings if category in each.__bases__)
+    warnings.warn(message, next(preferred, category), stacklevel=level)
 
 
 @jax.custom_batching.custom_vmap
@@ -36,7 +39,7 @@ def _worst_over_batch(size: int, batched: list[bool], values: Array) -> tuple[Ar
 
 
 def warn_if_unconverged(
-    status: Array, gap: Array, n_iter: Array, settings: Settings, loss: Loss | None
+    status: Array, gap: Array, n_iter: Array, settings: Settings, loss: Loss | None, doubt: str
 ) -> None:
     """Name the cause. Under vmap one warning covers the batch; under jit nothing is known yet."""
     reports = stop_gradient((status, gap, n_iter))
@@ -47,19 +50,38 @@ def warn_if_unconverged(
     status = np.asarray(reports[0])
     if not status.any():
         return
-    failed = status != Status.CONVERGED
+    failed, advice = status != Status.CONVERGED, ""
     if status.max() == Status.INVALID:
         cause = "the input holds NaN, an infinite value, or a negative weight or lam"
     elif status.max() == Status.UNBOUNDED:
-        assert loss is not None
+        why = (loss and loss.unbounded_fit) or "the loss falls forever"
+        cause = f"{why}, so unpenalized coefficients grow without bound; penalize them"
+    elif status.max() == Status.COLLINEAR:
         cause = (
-            f"{loss.unbounded_fit}, so unpenalized coefficients grow without bound; penalize them"
+            "some columns are so nearly collinear that rounding hides the best fit; penalize them "
+            "more or, if they are powers of one variable, centre it first"
         )
     elif np.max(reports[2]) >= settings.max_iter:
-        cause = f"max_iter={settings.max_iter} was reached before tol={settings.tol:g}"
+        cause, advice = (
+            f"max_iter={settings.max_iter} was reached before tol={settings.tol:g}",
+            doubt,
+        )
     else:
-        cause = f"progress stalled before tol={settings.tol:g}, which rounding may put out of reach"
+        cause, advice = f"progress stalled before tol={settings.tol:g}", doubt
+        cause += ", which rounding may put out of reach" * (not doubt)
     worst = np.nan if is_traced(reports[1]) else np.fmax.reduce(np.asarray(reports[1])[failed])
     share = "The fit" if failed.size == 1 else f"{failed.sum()} of {failed.size} fits"
     detail = f" (relative duality gap up to {worst:.1e})" if worst > settings.tol else ""
-    warn(f"{share} did not converge: {cause}{detail}.", ConvergenceWarning)
+    warn(f"{share} did not converge: {cause}{detail}. {advice}".strip(), ConvergenceWarning)
+
+
+def doubt_of_users_code(loss: Loss, penalty: Penalty) -> str:
+    """What is taken on trust about a user's functions, and so may be why a fit stalls."""
+    doubts = []
+    if not loss.portable:
+        doubts.append("A custom loss must be smooth and convex: one with a kink cannot be solved.")
+    if any(term.kind == "smooth" for term in penalty.terms):
+        doubts.append("A custom penalty without a prox must be smooth: give one for a kink.")
+    elif not penalty.portable:
+        doubts.append("Check that the custom penalty's prox is that of its value.")
+    return " ".join(doubts)

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, is_traced, is_transformed, namespace
-from jaxreg.devices import Placement, to_host
+from jaxreg.devices import Placement, cpu_device, to_host
+from jaxreg.fitting.conventions import CONVENTIONS
 
 T = TypeVar("T")
 
@@ -26,10 +27,11 @@ class Mode(NamedTuple):
     def deliver(self, result: T, dtype: np.dtype, home: Placement | None = None) -> T:
         """Give JAX arrays, except in float64 to a 32-bit caller, whose JAX would degrade them.
 
-        They are copied to each device of `home`.
+        They are copied to each device of `home`. If that names none, they stay on the host.
         """
         layout = None if home is None else home.layout()
         to_numpy = dtype == np.float64 and not self.callers_x64
+        to_numpy |= CONVENTIONS.get().numpy_results and not self.transformed
 
         def convert(leaf: Array) -> Array:
             if not hasattr(leaf, "dtype"):
@@ -38,11 +40,20 @@ class Mode(NamedTuple):
             if to_numpy:
                 return np.asarray(to_host(leaf), wanted)[()]
             if namespace(leaf) is np and not self.transformed:
-                return jax.device_put(np.asarray(leaf, wanted), layout)
+                leaf = np.asarray(leaf, wanted)[...]  # a new view: see closures.py
+                return _on_cpu(leaf) if layout is None else jax.device_put(leaf, layout)
             leaf = jnp.asarray(leaf, jax.dtypes.canonicalize_dtype(wanted))
             return leaf if layout is None or is_traced(leaf) else jax.device_put(leaf, layout)
 
         return jax.tree.map(convert, result)
+
+
+def _on_cpu(array: np.ndarray) -> Array:
+    """Not committed to the CPU, so that JAX may move it to whatever it is combined with."""
+    if (cpu := cpu_device()) is None:
+        return array[()]
+    with jax.default_device(cpu):
+        return jax.device_put(array)
 
 
 @contextlib.contextmanager

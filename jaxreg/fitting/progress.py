@@ -1,10 +1,33 @@
 """A progress bar for long eager runs."""
 
+import contextlib
+import sys
+import threading
+from collections.abc import Callable, Iterator
+
 from tqdm import tqdm
 
-from jaxreg.fitting.precision import Mode
+
+class _Bar(tqdm):
+    """tqdm's own lock would fix multiprocessing's start method, and its monitor is a thread."""
+
+    monitor_interval = 0
+    _lock = threading.RLock()
 
 
-def progress_bar(mode: Mode, total: int, unit: str) -> tqdm:
-    """Appears after two seconds, and never under a transformation or without a terminal."""
-    return tqdm(total=total, unit=unit, delay=2, leave=False, disable=mode.transformed or None)
+@contextlib.contextmanager
+def progress_bar(
+    total: int | None, unit: str, shown: bool | None = None
+) -> Iterator[Callable[..., None]]:
+    """Yield ``advance(count, **notes)``. By default a bar appears in a terminal, after 2 s."""
+    in_terminal = getattr(sys.stderr, "isatty", lambda: False)
+    if sys.stderr is None or not (in_terminal() if shown is None else shown):
+        yield lambda count, **notes: None
+        return
+    with _Bar(total=total, unit=unit, delay=0 if shown else 2, leave=False) as bar:
+
+        def advance(count: int, **notes: float) -> None:
+            bar.set_postfix(notes, refresh=False)
+            bar.update(count)
+
+        yield advance

@@ -6,7 +6,9 @@ import numpy as np
 
 from jaxreg.devices import on_automatic_axes
 from jaxreg.fitting.families import positions
-from jaxreg.fitting.job import Job, Options, checked
+from jaxreg.fitting.inputs import check_data
+from jaxreg.fitting.job import Job
+from jaxreg.fitting.options import Options
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.penalties import Family, Penalty
@@ -33,7 +35,7 @@ def fit(X: Any, y: Any, penalty: Penalty, **options: Unpack[Options]) -> Fit:
         max_iter: the most iterations to spend on one lambda.
     """
     with computation() as mode:
-        job = Job(mode, checked(mode, X, y, options), options)
+        job = Job(mode, check_data(mode, X, y, options), options)
         penalty = job.one_lane(penalty)
         solution = job.solve_one(penalty)
         job.warn(solution.status, solution.gap, solution.n_iter, penalty)
@@ -63,7 +65,7 @@ def path(
             there; 1e-2 for bounds.
     """
     with computation() as mode:
-        job = Job(mode, checked(mode, X, y, options), options)
+        job = Job(mode, check_data(mode, X, y, options), options)
         lams = job.lams(family, lams, n_lams, min_ratio)
         order, back = job.strongest_first(family, lams)
         penalty = job.many_lanes(family, lams[order])

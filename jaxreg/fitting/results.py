@@ -1,5 +1,6 @@
 """Fitted models, as pytrees that predict, pickle and print."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,17 +9,28 @@ import jax.numpy as jnp
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, is_traced, namespace, pytree, ratio, static
+from jaxreg.backend import (
+    Array,
+    as_floats,
+    is_concrete,
+    is_traced,
+    namespace,
+    pytree,
+    ratio,
+    static,
+)
 from jaxreg.devices import Placement, to_host
+from jaxreg.fitting.alignment import check_row_order
 from jaxreg.fitting.inputs import check_new_data
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.squared_errors import squared_errors
 from jaxreg.fitting.summaries import MAX_ROWS, Summarized, Summary
 from jaxreg.losses import Loss
+from jaxreg.storage import Stored
 
 
 @pytree
-class _Model(Summarized):
+class _Model(Summarized, Stored):
     coef: Array
     intercept: Array
     converged: Array
@@ -28,14 +40,22 @@ class _Model(Summarized):
     feature_names: tuple[str, ...] | None = static()
     classes: tuple[Any, ...] | None = static()
     single_output: bool = static()
+    # For a loss without an intercept: the mean training row's predictor, shaped like `intercept`.
+    reference: Array = dataclasses.field(default=None, kw_only=True)
+    response_names: tuple[str, ...] | None = static(default=None, kw_only=True)
+    has_offset: bool = static(default=False, kw_only=True)
 
     def linear_predictor(self, X: Any, offset: Any = None) -> Array:
         """``offset + intercept + X @ coef``, with any leading axes of `coef` first."""
-        return self._predict(X, offset, lambda eta: eta)
+        return self._predict(X, offset, lambda eta: eta, None)
 
     def predict(self, X: Any, offset: Any = None) -> Array:
-        """The mean response for each row of `X`: probabilities for a classifier."""
-        return self._predict(X, offset, self.loss.mean)
+        """The mean response for each row of `X`: probabilities for a classifier.
+
+        For the Cox loss it is the risk relative to the mean training row. A model that was fitted
+        with an offset needs one here too.
+        """
+        return self._predict(X, offset, self.loss.mean, self.reference)
 
     def predict_class(self, X: Any, offset: Any = None) -> Array:
         """The most probable label for each row of `X`."""
@@ -60,23 +80,37 @@ class _Model(Summarized):
         n_features = self.coef.shape[-1 if self.single_output else -2]
         return self.feature_names or tuple(f"x{j}" for j in range(n_features))
 
+    def _modelled(self) -> str:
+        if self.classes is None or not self.single_output:
+            return f"{self.loss} loss"
+        return f"{self.loss} loss for {self.classes[1]!r} against {self.classes[0]!r}"
+
     def _errors(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Array, Array]:
         if self.classes is not None or not self.loss.has_intercept:
             raise ValueError(f"mse and r2 need a numeric response, but the loss is {self.loss}")
+        check_row_order(X=X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X, offset)
-        return squared_errors(
-            predicted[..., None] if self.single_output else predicted, y, sample_weight
-        )
+        predicted = predicted[..., None] if self.single_output else predicted
+        return squared_errors(predicted, y, sample_weight, self.response_names)
 
-    def _predict(self, X: Any, offset: Any, link: Any) -> Array:
+    def _predict(self, X: Any, offset: Any, link: Any, reference: Array | None) -> Array:
+        if self.has_offset and offset is None:
+            raise ValueError(
+                "offset is required, since the model was fitted with one. Pass these rows' offset, "
+                "or offset=0 to leave it out, which gives a Poisson model's rate."
+            )
         with computation() as mode:
-            coef, intercept = to_host((self.coef, self.intercept))  # X may be on other devices
+            # X may be on other devices.
+            coef, intercept, reference = to_host((self.coef, self.intercept, reference))
+            intercept = intercept if reference is None else intercept - reference
             coef = coef[..., None, :] if self.single_output else coef.mT
             intercept = intercept[..., None, None] if self.single_output else intercept[..., None]
-            matrix, offset = check_new_data(X, offset, self.feature_names, coef.shape[-2:])
+            matrix, offset = check_new_data(
+                X, offset, self.feature_names, coef.shape[-2:], self.response_names
+            )
             dtype = mode.working_dtype(coef.dtype)
             arrays = (matrix, coef, intercept, 0.0 if offset is None else offset)
-            host = not mode.transformed and namespace(matrix.values) is np
+            host = is_concrete(arrays) and namespace(matrix.values) is np
             matrix, coef, intercept, offset = as_floats(
                 arrays, *((np, float) if host else (jnp, dtype))
             )
@@ -96,7 +130,8 @@ class Fit(_Model):
         gap: the duality gap over the intercept-only objective; NaN where no valid gap exists.
         n_iter: iterations taken; 0 for a direct solution.
         feature_names: the columns of X, if it was a data frame.
-        classes: a classifier's labels, in the order of its probabilities.
+        classes: a classifier's labels, in the order of its probabilities: sorted, or in the order
+            of a categorical's levels.
     """
 
     @property
@@ -135,7 +170,7 @@ class Fit(_Model):
         gap = "" if np.isnan(self.gap) else f", gap {self.gap:.1e}"
         rows = [["(intercept)", *np.ravel(self.intercept).tolist()]] * self.loss.has_intercept
         return Summary(
-            f"Fit({self.loss} loss, {len(support)} of {len(coef)} features, {state}{gap})",
+            f"Fit({self._modelled()}, {len(support)} of {len(coef)} features, {state}{gap})",
             self._output_names(),
             rows + [[names[j], *coef[j].tolist()] for j in support[:MAX_ROWS]],
             f"and {len(support) - MAX_ROWS} more" * (len(support) > MAX_ROWS),
@@ -156,10 +191,11 @@ class Path(_Model):
         if isinstance(index, int | np.integer) and not -len(self) <= index < len(self):
             raise IndexError(f"the path has {len(self)} lambdas, so there is no fit {index}")
         xp = jnp if is_traced(index) else namespace(self.coef)
-        arrays = (self.coef, self.intercept, self.converged, self.gap, self.n_iter, self.lams)
-        *fields, lams = jax.tree.map(lambda array: xp.asarray(array)[index], arrays)
-        shared = (self.loss, self.feature_names, self.classes, self.single_output)
-        return Path(*fields, *shared, lams) if lams.ndim else Fit(*fields, *shared)  # type: ignore[call-arg]
+        along = ("coef", "intercept", "converged", "gap", "n_iter", "reference", "lams")
+        arrays = {name: getattr(self, name) for name in along}
+        fields = vars(self) | jax.tree.map(lambda array: xp.asarray(array)[index], arrays)
+        lams = fields.pop("lams")
+        return Path(**fields, lams=lams) if lams.ndim else Fit(**fields)
 
     def __iter__(self) -> Iterator[Fit]:
         return (self[i] for i in range(len(self)))
@@ -190,7 +226,7 @@ class Path(_Model):
         lams, sizes, gaps = (np.asarray(a).tolist() for a in (self.lams, self.n_selected, self.gap))
         shown = np.linspace(0, len(self) - 1, min(len(self), 6)).round().astype(int)
         return Summary(
-            f"Path({self.loss} loss, {len(self)} lambdas, {len(self.names)} features, "
+            f"Path({self._modelled()}, {len(self)} lambdas, {len(self.names)} features, "
             f"{np.sum(self.converged)} converged)",
             ("lam", "selected", "gap"),
             [(f"[{i}]", lams[i], sizes[i], f"{gaps[i]:.1e}") for i in shown],

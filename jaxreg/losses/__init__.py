@@ -12,6 +12,12 @@ from jaxreg.losses.user import custom
 _BY_NAME: dict[str, Loss] = {
     loss.name: loss for loss in (Squared(), huber(), Logistic(), Multinomial(), Poisson(), cox())
 }
+_OTHER_NAMES = {
+    **dict.fromkeys(("gaussian", "mgaussian", "normal", "mse", "squared_error"), "squared"),
+    **dict.fromkeys(("binomial", "bernoulli", "logit", "log_loss"), "logistic"),
+    **{name: name for name in _BY_NAME},
+    "softmax": "multinomial",
+}
 
 
 def resolve(loss: str | Loss) -> Loss:
@@ -22,7 +28,9 @@ def resolve(loss: str | Loss) -> Loss:
         return _BY_NAME[loss]
     if callable(loss):
         return custom(loss)
-    raise ValueError(f"loss must be one of {list(_BY_NAME)} or a loss object, not {loss!r}")
+    ours = _OTHER_NAMES.get(str(loss).lower())
+    hint = f". Here that loss is called {ours!r}" if ours else ""
+    raise ValueError(f"loss must be one of {list(_BY_NAME)} or a loss object, not {loss!r}{hint}")
 
 
 __all__ = ["Loss", "cox", "custom", "huber"]

@@ -36,7 +36,10 @@ class Loss:
     unbounded_fit: ClassVar[str | None] = None  # why an unpenalized fit may not exist
 
     def encode(self, y: Array, weights: Array) -> Response:
-        """Check `y`, of shape (rows,) or (rows, columns), in the rows with positive weight."""
+        """Check `y`, of shape (rows,) or (rows, columns), in the rows with positive weight.
+
+        A loss that `takes_labels` gets a concrete `y` as `Labels`.
+        """
         return Response(y.reshape(len(y), -1).T, 1 if y.ndim == 1 else y.shape[1], y.ndim == 1)
 
     def decode(self, y: Array) -> Array:
@@ -47,7 +50,7 @@ class Loss:
         """One number per row whose values folds should keep in balance."""
         return None
 
-    def defect(self, y: Array, w: Array) -> str | None:
+    def defect(self, response: Response, w: Array) -> str | None:
         """Why these weighted rows cannot be fitted with an intercept, if they cannot."""
         return None
 
@@ -61,6 +64,10 @@ class Loss:
     def value(self, eta: Array, y: Array, w: Array) -> Array:
         """Half the mean deviance in each lane."""
         return lane_sum(w * self.pointwise(eta, y))
+
+    def deviance(self, eta: Array, y: Array, w: Array) -> Array:
+        """Twice the mean loss above that of a perfect fit."""
+        return 2 * self.value(eta, y, w)
 
     def derivative(self, eta: Array, y: Array, w: Array) -> Array:
         raise NotImplementedError

@@ -1,38 +1,72 @@
-"""Class labels of any type, as positions in a sorted tuple of classes."""
+"""Class labels of any type, as positions in a tuple of classes."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxreg.backend import Array, is_traced
+from jaxreg.labels import distinct_labels, is_missing
 
 
-def encode_labels(y: np.ndarray, weights: Array) -> tuple[np.ndarray, tuple[Any, ...]]:
+class Labels(NamedTuple):
+    """A classifier's concrete y."""
+
+    values: np.ndarray
+    levels: list[Any] | None = None  # a categorical's own order; otherwise classes are sorted
+
+
+def _counted(y: Labels, weights: Array) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of positive weight, and their labels."""
+    if y.values.size != len(y.values):
+        raise ValueError(f"y must hold one class label per row, but has shape {y.values.shape}")
+    labels = y.values.ravel()
+    counted = np.ones(len(labels), bool) if is_traced(weights) else np.asarray(weights) > 0
+    missing = ~np.isfinite(labels) if labels.dtype.kind == "f" else is_missing(labels)
+    if (missing := missing & counted).any():
+        raise ValueError(f"y has a missing or infinite class label at row {missing.argmax()}")
+    labels = labels[counted]
+    if labels.dtype.kind == "O" and all(isinstance(label, float) for label in labels):
+        labels = labels.astype(float)
+    return counted, labels
+
+
+def proportions(y: Labels, weights: Array) -> np.ndarray | None:
+    """y as shares of successes, if it lies between 0 and 1 and is not always at an end."""
+    if y.levels is not None or y.values.dtype.kind not in "fO":
+        return None
+    counted, values = _counted(y, weights)
+    if values.dtype.kind != "f" or values.min() < 0 or values.max() > 1 or not (values % 1).any():
+        return None
+    shares = np.zeros(len(counted))
+    shares[counted] = values
+    return shares
+
+
+def encode_labels(y: Labels, weights: Array) -> tuple[np.ndarray, tuple[Any, ...]]:
     """Rows of weight zero add no class, and get position 0 whatever they hold."""
-    if y.size != len(y):
-        raise ValueError(f"y must hold one class label per row, but has shape {y.shape}")
-    labels = y.ravel()
-    counted = np.ones(len(y), bool) if is_traced(weights) else np.asarray(weights) > 0
-    if labels.dtype.kind in "fO":
-        for row in (
-            np.flatnonzero(counted)
-            if labels.dtype.kind == "O"
-            else np.flatnonzero(counted & ~np.isfinite(labels))
-        ):
-            if _is_missing(labels[row]):
-                raise ValueError(f"y has a missing or infinite class label at row {row}")
-    try:
-        classes, positions = np.unique(labels[counted], return_inverse=True)
-    except TypeError:
-        raise TypeError("y mixes class labels of types that cannot be sorted together") from None
-    if labels.dtype.kind == "f" and len(classes) > 2 and (classes % 1).any():
-        raise ValueError("y must hold class labels, but has continuous values")
-    result = np.zeros(len(y), int)
+    counted, labels = _counted(y, weights)
+    distinct, positions = distinct_labels(labels, "y", "row")
+    classes = distinct.tolist()
+    if y.levels is not None:
+        order = np.argsort([y.levels.index(label) for label in classes])
+        classes, positions = [classes[i] for i in order], np.argsort(order)[positions]
+    elif labels.dtype.kind == "f" and len(classes) > 2 and (distinct % 1).any():
+        raise ValueError(
+            "y must hold class labels, or for the logistic loss proportions between 0 and 1, "
+            f"but has continuous values from {classes[0]:g} to {classes[-1]:g}"
+        )
+    result = np.zeros(len(counted), int)
     result[counted] = positions
-    return result, tuple(classes.tolist())
+    return result, tuple(classes)
 
 
-def _is_missing(label: Any) -> bool:
-    if isinstance(label, float | np.floating):
-        return not np.isfinite(label)
-    return label is None or not isinstance(label == label, bool | np.bool_)  # pandas.NA
+def absent_class(shares: np.ndarray, classes: tuple[Any, ...], weights: np.ndarray) -> str | None:
+    """Name a class, of those in the rows of `shares`, that no row of positive weight holds."""
+    present = shares @ weights > 0
+    if present.all():
+        return None
+    absent = int(present.argmin())
+    count = int(np.count_nonzero(shares[absent]))
+    rows = "1 row" if count == 1 else f"{count} rows"
+    alone = "hold only one class, and " * int(present.sum() == 1)
+    return f"they {alone}lack the class {classes[absent]!r}, of which y has {rows}"

@@ -1,14 +1,16 @@
-"""The logistic loss, ``log(1 + exp(eta)) - y * eta`` for y in {0, 1}."""
+"""The logistic loss, ``log(1 + exp(eta)) - y * eta`` for y between 0 and 1."""
+
+import numpy as np
 
 from jaxreg.backend import Array, is_traced, lane_sum, namespace, pytree
 from jaxreg.losses.base import Loss, Response
 from jaxreg.losses.functions import sigmoid, softplus, xlogx
-from jaxreg.losses.labels import encode_labels
+from jaxreg.losses.labels import absent_class, encode_labels, proportions
 
 
 @pytree
 class Logistic(Loss):
-    """Predicts the probability of the second of two sorted labels. A traced y must be 0 or 1."""
+    """Predicts the probability of the second of two labels. y may be proportions instead."""
 
     name = "logistic"
     takes_labels = True
@@ -19,9 +21,9 @@ class Logistic(Loss):
             if y.size != len(y):
                 raise ValueError(f"y must hold one class label per row, but has shape {y.shape}")
             y = y.reshape(1, -1)
-            return Response(
-                namespace(y).where((y == 0) | (y == 1), y, float("nan")), 1, True, (0, 1)
-            )
+            return Response(namespace(y).where((y >= 0) & (y <= 1), y, np.nan), 1, True, (0, 1))
+        if (shares := proportions(y, weights)) is not None:
+            return Response(shares[None], 1, True, (0, 1))
         positions, classes = encode_labels(y, weights)
         if len(classes) > 2:
             raise ValueError(
@@ -34,25 +36,30 @@ class Logistic(Loss):
     def strata(self, y: Array) -> Array:
         return y[0]
 
-    def defect(self, y: Array, w: Array) -> str | None:
-        return None if (w * y).any() and (w * (1 - y)).any() else "they hold only one class"
-
-    # Each formula works with the margin, so that well-classified rows lose no precision.
+    def defect(self, response: Response, w: Array) -> str | None:
+        assert response.classes is not None
+        return absent_class(np.vstack([1 - response.y, response.y]), response.classes, w)
 
     def pointwise(self, eta: Array, y: Array) -> Array:
-        return softplus((1 - 2 * y) * eta)
+        sign, minority = _from_the_majority(y)
+        margin = sign * eta
+        if namespace(y) is np and not minority.any():
+            return softplus(margin)
+        return softplus(margin) - minority * margin + (xlogx(minority) + xlogx(1 - minority))
 
     def derivative(self, eta: Array, y: Array, w: Array) -> Array:
-        sign = 1 - 2 * y
-        return sign * sigmoid(sign * eta)
+        sign, minority = _from_the_majority(y)
+        error = sigmoid(sign * eta)
+        error -= minority
+        return sign * error
 
     def curvature(self, eta: Array, y: Array, w: Array) -> Array:
         smaller = sigmoid(-abs(eta))
         return smaller * (1 - smaller)
 
     def fenchel_gap(self, eta: Array, y: Array, w: Array, dual: Array, scale: Array) -> Array:
-        xp, sign = namespace(eta), 1 - 2 * y
-        error = xp.where(w > 0, scale * dual * sign, 0)  # the dual's chance of the other class
+        xp, (sign, minority) = namespace(eta), _from_the_majority(y)
+        error = xp.where(w > 0, scale * dual * sign + minority, 0)  # the dual's chance of it
         margin = sign * eta
         return lane_sum(w * (softplus(margin) + xlogx(error) + xlogx(1 - error) - error * margin))
 
@@ -61,3 +68,13 @@ class Logistic(Loss):
 
     def mean(self, eta: Array) -> Array:
         return sigmoid(eta)
+
+
+def _from_the_majority(y: Array) -> tuple[Array, Array]:
+    """The sign that turns eta into the log-odds of each row's rarer class, and that class's share.
+
+    Working with its small probability, well-classified rows lose no precision.
+    """
+    second = (y > 0.5).astype(y.dtype)
+    sign = 1 - 2 * second
+    return sign, sign * (y - second)

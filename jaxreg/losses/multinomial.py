@@ -7,7 +7,7 @@ import numpy as np
 from jaxreg.backend import Array, is_traced, lane_sum, matmul, namespace, pytree, stop_gradient
 from jaxreg.losses.base import Loss, Response
 from jaxreg.losses.functions import xlogx
-from jaxreg.losses.labels import encode_labels
+from jaxreg.losses.labels import absent_class, encode_labels, proportions
 
 
 @pytree
@@ -21,16 +21,22 @@ class Multinomial(Loss):
     unbounded_fit = "the classes are separable"
 
     def encode(self, y: Array, weights: Array) -> Response:
-        if y.ndim == 2 and y.shape[1] > 1:
-            if not is_traced(y) and not (np.isin(y, (0, 1)).all() and (y.sum(axis=1) == 1).all()):
+        table = y if is_traced(y) else y.values
+        if table.ndim == 2 and table.shape[1] > 1:
+            valid = is_traced(y) or (
+                np.isin(table, (0, 1)).all() and (table.sum(axis=1) == 1).all()
+            )
+            if not valid:
                 raise ValueError(
                     "y with several columns must have a single 1 in each row, among 0s"
                 )
-            return Response(y.T, y.shape[1], False, tuple(range(y.shape[1])))
+            return Response(table.T, table.shape[1], False, tuple(range(table.shape[1])))
         if is_traced(y):
             raise TypeError(
                 "a traced y hides the number of classes: close over y, or pass jax.nn.one_hot(y, k)"
             )
+        if proportions(y, weights) is not None:
+            raise ValueError('y must hold class labels, but has proportions: use loss="logistic"')
         positions, classes = encode_labels(y, weights)
         if len(classes) == 1:
             raise ValueError(f"y has only one class, {classes[0]!r}, but a classifier needs 2")
@@ -39,13 +45,9 @@ class Multinomial(Loss):
     def strata(self, y: Array) -> Array:
         return y.argmax(axis=0)
 
-    def defect(self, y: Array, w: Array) -> str | None:
-        present = (y * w).any(axis=1)
-        return (
-            None
-            if present.all()
-            else f"they lack class number {present.argmin()} (in sorted order, from 0)"
-        )
+    def defect(self, response: Response, w: Array) -> str | None:
+        assert response.classes is not None
+        return absent_class(response.y, response.classes, w)
 
     def pointwise(self, eta: Array, y: Array) -> Array:
         return -y * _log_softmax(eta)

@@ -23,8 +23,8 @@ class Poisson(Loss):
             y=xp.where(negative, xp.nan, xp.where(response.y < 0, 0, response.y))
         )
 
-    def defect(self, y: Array, w: Array) -> str | None:
-        return None if (w * y).any(axis=-1).all() else "every count is zero"
+    def defect(self, response: Response, w: Array) -> str | None:
+        return None if (w * response.y).any(axis=-1).all() else "every count is zero"
 
     def pointwise(self, eta: Array, y: Array) -> Array:
         return _divergence(y, eta)

@@ -8,7 +8,7 @@ from jaxreg.losses.base import Loss
 
 @pytree
 class Huber(Loss):
-    delta: Array
+    delta: Array  # a number or one for each response; None until a fit has chosen it
 
     name = "huber"
     residual_only = True
@@ -46,12 +46,18 @@ class Huber(Loss):
         xp = namespace(eta)
         theta = scale * dual
         gap = lane_sum(w * (self.pointwise(eta, y) + theta * (theta / 2 - (eta - y))))
-        inside = lane_max(abs(theta) * (w > 0)) <= self.delta * (1 + xp.finfo(eta.dtype).eps ** 0.6)
+        inside = lane_max(abs(theta) * (w > 0) / self.delta) <= 1 + xp.finfo(eta.dtype).eps ** 0.6
         return xp.where(inside, gap, xp.inf)
 
 
-def huber(delta: float = 1.345) -> Loss:
-    """The Huber loss, quadratic for residuals up to `delta`, which is in the units of y."""
+def huber(delta: float | None = None) -> Loss:
+    """The Huber loss, quadratic for residuals up to `delta`, which is in the units of y.
+
+    By default `delta` is 1.345 robust standard deviations of the residuals of a pilot fit, and
+    ``fit.loss.delta`` reports it.
+    """
+    if delta is None:
+        return Huber(None)
     if not is_traced(delta) and not 0 < (delta := float(delta)) < math.inf:
         raise ValueError(f"delta must be positive and finite, but is {delta}")
     return Huber(delta)

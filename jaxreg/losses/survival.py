@@ -8,6 +8,7 @@ the d tied events for the l-th of them, and gives each the tied events' mean wei
 from collections.abc import Callable
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -65,7 +66,7 @@ class _Events(NamedTuple):
 
 @pytree
 class Cox(Loss):
-    """y has the columns time and event. Predictions are relative risks, ``exp(eta)``."""
+    """y has the columns time and event. Predictions are risks relative to the mean row."""
 
     efron: bool = static()
     events: _Events | None = None  # set by `for_rows`
@@ -88,6 +89,8 @@ class Cox(Loss):
             row = invalid.argmax()
             raise ValueError(
                 f"y's event column must be 1 or 0 (censored), but row {row} has {event[row]:g}"
+                + ". The columns must be in the order time, event"
+                * bool(np.isin(time, (0, 1)).all())
             )
         # Sort once, and carry the positions along as further rows of y.
         order = xp.lexsort((event == 1, -time))
@@ -104,8 +107,8 @@ class Cox(Loss):
     def strata(self, y: Array) -> Array:
         return y[1]
 
-    def defect(self, y: Array, w: Array) -> str | None:
-        return None if (w * y[1]).any() else "they hold no event"
+    def defect(self, response: Response, w: Array) -> str | None:
+        return None if (w * response.y[1]).any() else "they hold no event"
 
     def for_rows(self, y: Array, w: Array) -> Self:
         return type(self)(self.efron, self._events(y, w))
@@ -133,6 +136,7 @@ class Cox(Loss):
         xp = namespace(eta, events.weights)
         counted = events.weights > 0
         eta = xp.where(counted, xp.take(eta, events.order, axis=-1), -xp.inf)
+        eta = _without_long_gaps(eta, events)
         # Raising the lot by part of the exponent's range keeps the smallest risks from vanishing.
         headroom = 0.3 * float(np.log(xp.finfo(eta.dtype).max))
         eta = xp.where(counted, eta + (headroom - stop_gradient(eta).max(-1, keepdims=True)), 0)
@@ -185,6 +189,26 @@ class Cox(Loss):
 
     def mean(self, eta: Array) -> Array:
         return namespace(eta).exp(eta)
+
+
+def _without_long_gaps(eta: Array, events: _Events) -> Array:
+    """Shorten each jump in the running maximum of the sorted predictors to a safe length.
+
+    A row far above all later ones would make their risks underflow. They are already lost in
+    rounding in any risk set that holds it, so lowering it and all earlier rows changes no term.
+    """
+    xp = namespace(eta)
+    longest = -1.25 * float(np.log(xp.finfo(eta.dtype).eps))
+    if xp is np:
+        latest = np.take_along_axis(eta, np.isfinite(eta).argmax(-1, keepdims=True), -1)
+        if (eta.max(-1, keepdims=True) - latest <= longest).all():
+            return eta
+        highest: Array = np.maximum.accumulate(eta, axis=-1)
+    else:
+        highest = jax.lax.cummax(stop_gradient(eta), eta.ndim - 1)
+    jumps = xp.diff(highest.take(events.after - 1, axis=-1))
+    excess = xp.where(xp.isfinite(jumps), xp.maximum(jumps - longest, 0), 0)
+    return eta - xp.cumulative_sum(excess, axis=-1, include_initial=True)
 
 
 def cox(ties: str = "efron") -> Loss:

@@ -2,17 +2,22 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, lane_sum, namespace, pytree, ratio, static
+from jaxreg.backend import Array, bisect, lane_sum, namespace, pytree, ratio, static, stop_gradient
+from jaxreg.closures import call_detached
 from jaxreg.losses.base import Loss
+from jaxreg.storage import picklable
 
 Pointwise = Callable[[Array, Array], Array]
 
 _PIECES = (2**11, 2**15)
+_BEST_ETA = -1  # in place of an order of derivative
+_WIDEST = 40.0  # sinh of this is beyond any predictor
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
@@ -20,9 +25,28 @@ def _derivative(function: Pointwise, order: int, eta: Array, y: Array) -> Array:
     def differentiated(inner: Pointwise) -> Pointwise:
         return lambda eta, y: jax.grad(lambda eta: inner(eta, y).sum())(eta)
 
+    function = functools.partial(call_detached, function)
+    if order == _BEST_ETA:
+        return _best_eta(differentiated(function), y)
     for _ in range(order):
         function = differentiated(function)
     return function(eta, y)
+
+
+def _best_eta(slope: Pointwise, y: Array) -> Array:
+    """Where each row's loss is lowest, or as near to that as it stays finite; 0 if nowhere."""
+
+    def is_above(u: Array) -> Array:
+        found = slope(jnp.sinh(u), y)
+        # Where the slope has overflowed or vanished, the answer is nearer to zero.
+        return jnp.where(jnp.isnan(found) | (found == 0), u > 0, found > 0)
+
+    limit = jnp.full_like(y, _WIDEST)
+    eta = jnp.sinh(bisect(is_above, -limit, limit, 64))
+    inward = eta * (1 - 1e-3)
+    eta = jnp.where(jnp.isnan(slope(eta, y)), inward, eta)
+    falls_forever = (abs(eta) > np.sinh(_WIDEST - 1)) & (abs(slope(eta, y) * eta) > 1)
+    return jnp.where(falls_forever, 0, eta)
 
 
 @pytree
@@ -60,6 +84,10 @@ class Custom(Loss):
     def value(self, eta: Array, y: Array, w: Array) -> Array:
         return lane_sum(w * self._weighted(0, eta, y, w))
 
+    def deviance(self, eta: Array, y: Array, w: Array) -> Array:
+        perfect = self._evaluate(_BEST_ETA, *stop_gradient((y, y)))
+        return 2 * lane_sum(w * (self._weighted(0, eta, y, w) - self._weighted(0, perfect, y, w)))
+
     def derivative(self, eta: Array, y: Array, w: Array) -> Array:
         return self._weighted(1, eta, y, w)
 
@@ -81,6 +109,9 @@ class Custom(Loss):
             return self.inverse_link(eta)
         with jax.enable_x64(True), jax.core.eval_context():
             return np.asarray(self.inverse_link(eta))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return custom, (picklable(self.function), picklable(self.inverse_link))
 
 
 def custom(function: Pointwise, mean: Callable[[Array], Array] | None = None) -> Loss:

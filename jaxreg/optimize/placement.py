@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.flatten_util import ravel_pytree
 
 from jaxreg.backend import Array
 from jaxreg.penalties import Penalty
+from jaxreg.penalties.trees import arrays_of
 
 
 def _is_entry(node: Any) -> bool:
@@ -36,18 +36,24 @@ def parts(penalties: Any, tree: Any) -> list[tuple[Penalty | None, Any]]:
         ) from None
 
 
-def as_array(subtree: Any) -> tuple[Array, Callable[[Array], Any]]:
-    """One array keeps its shape, with features first. Several become one vector."""
-    return (subtree, lambda array: array) if hasattr(subtree, "shape") else ravel_pytree(subtree)
+def penalized_arrays(penalties: Any, tree: Any) -> list[tuple[Penalty, Array]]:
+    return [
+        (penalty, array)
+        for penalty, subtree in parts(penalties, tree)
+        if penalty is not None
+        for array in arrays_of(penalty, subtree)[0]
+    ]
 
 
 def map_parts(change: Callable[..., Array], penalties: Any, tree: Any, *others: Any) -> Any:
-    """Replace each part of `tree` by ``change(penalty or None, array, *other arrays)``."""
+    """Replace each array of `tree` by ``change(penalty or None, array, *other arrays)``."""
 
     def changed(*pairs: tuple[Penalty | None, Any]) -> Any:
-        (penalty, subtree), *rest = pairs
-        array, restore = as_array(subtree)
-        return restore(change(penalty, array, *(as_array(other)[0] for _, other in rest)))
+        penalty, subtrees = pairs[0][0], [subtree for _, subtree in pairs]
+        if penalty is None or not jax.tree.leaves(subtrees[0]):  # `optax.masked` may leave none
+            return jax.tree.map(lambda *arrays: change(None, *arrays), *subtrees)
+        arrays, rebuild = zip(*(arrays_of(penalty, each) for each in subtrees), strict=True)
+        return rebuild[0]([change(penalty, *each) for each in zip(*arrays, strict=True)])
 
     results = map(changed, *(parts(penalties, each) for each in (tree, *others)))
     return jax.tree.unflatten(jax.tree.structure(penalties, is_leaf=_is_entry), results)

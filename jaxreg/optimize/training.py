@@ -1,6 +1,8 @@
 """Optax transformations that apply a penalty's prox, so that training reaches exact zeros."""
 
-from typing import TYPE_CHECKING, Any
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +15,30 @@ from jaxreg.penalties.parameters import number
 if TYPE_CHECKING:
     import optax
 
+F = TypeVar("F", bound=Callable[..., Any])
 
+
+class _Held(NamedTuple):
+    penalty: Penalty
+
+
+class _Signature(inspect.Signature):
+    """``optax.inject_hyperparams`` binds a call's arguments, and takes any that can be called for
+    a schedule. A penalty can be called, so it is bound inside something that cannot."""
+
+    def bind(self, /, *args: Any, **kwargs: Any) -> inspect.BoundArguments:
+        bound = super().bind(*args, **kwargs)
+        if isinstance(bound.arguments["penalty"], Penalty):
+            bound.arguments["penalty"] = _Held(bound.arguments["penalty"])
+        return bound
+
+
+def _injectable(factory: F) -> F:
+    factory.__signature__ = _Signature.from_callable(factory)  # type: ignore[attr-defined]
+    return factory
+
+
+@_injectable
 def proximal_step(penalty: Any, learning_rate: Any) -> "optax.GradientTransformation":
     """Apply the prox, with step `learning_rate`, to where the updates before it would lead.
 
@@ -25,7 +50,7 @@ def proximal_step(penalty: Any, learning_rate: Any) -> "optax.GradientTransforma
     """
     import optax  # here, since it would add half to the time of `import jaxreg`
 
-    rate_at = _schedule(penalty, learning_rate)
+    penalty, rate_at = _checked(penalty, learning_rate)
 
     def init(params: Any) -> Any:
         parts(penalty, params)
@@ -41,6 +66,7 @@ def proximal_step(penalty: Any, learning_rate: Any) -> "optax.GradientTransforma
     return optax.GradientTransformation(init, update)
 
 
+@_injectable
 def proximal_adam(
     penalty: Any, learning_rate: Any, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8
 ) -> "optax.GradientTransformation":
@@ -51,7 +77,7 @@ def proximal_adam(
     """
     import optax
 
-    rate_at = _schedule(penalty, learning_rate)
+    penalty, rate_at = _checked(penalty, learning_rate)
     adam = optax.scale_by_adam(b1, b2, eps)
 
     def init(params: Any) -> Any:
@@ -65,10 +91,8 @@ def proximal_adam(
         def advance(penalty: Penalty | None, x: Array, mean: Array, square: Array) -> Array:
             if penalty is None:
                 return (-rate * mean / (jnp.sqrt(square) + eps)).astype(x.dtype)
-            bound, point, restore = penalty._prepare(x)
-            mean, square = (penalty._prepare(array)[1] for array in (mean, square))
-            step = (rate / (jnp.sqrt(bound.block_mean(square)) + eps)).astype(x.dtype)
-            return restore(bound.proximal_map(step)(point - step * mean)) - x
+            step = (rate / (jnp.sqrt(penalty.shared(square.real)) + eps)).astype(x.real.dtype)
+            return penalty.prox_of_array(x - step * mean, step) - x
 
         mean = optax.tree.bias_correction(state.mu, b1, state.count)
         square = optax.tree.bias_correction(state.nu, b2, state.count)
@@ -77,16 +101,18 @@ def proximal_adam(
     return optax.GradientTransformation(init, update)
 
 
-def _schedule(penalty: Any, learning_rate: Any) -> Any:
+def _checked(penalty: Any, learning_rate: Any) -> tuple[Any, Callable[[Array], Array]]:
+    """The penalty, and the learning rate as a schedule."""
+    penalty = penalty.penalty if isinstance(penalty, _Held) else penalty
     for each in penalties_in(penalty):
         if len(each.pieces) > 1:
             raise ValueError(
                 f"penalty {each} has no exact prox: keep one term here and add the rest to the loss"
             )
     if callable(learning_rate):
-        return learning_rate
+        return penalty, learning_rate
     rate = number(learning_rate, "learning_rate")
-    return lambda count: rate
+    return penalty, lambda count: rate
 
 
 def _required(params: Any) -> Any:

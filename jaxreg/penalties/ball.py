@@ -43,6 +43,18 @@ class Constrained(Penalty):
     def screens(self) -> bool:
         return isinstance(self.inner, Norm) and self.inner.screens
 
+    @property
+    def of_magnitudes(self) -> bool:
+        return self.inner.of_magnitudes
+
+    @property
+    def needs_shape(self) -> bool:
+        return self.inner.needs_shape
+
+    @property
+    def adds_over_leaves(self) -> bool:
+        return False
+
     def holds(self, coef: Array) -> Array:
         return self.inner.value(coef) <= self.t
 

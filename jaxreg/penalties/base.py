@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias
 
 import jax
 import numpy as np
-from jax.flatten_util import ravel_pytree
 
 from jaxreg.backend import Array, as_floats, is_traced, lane_max, namespace
 from jaxreg.penalties.parameters import check_length, in_column_order, number
+from jaxreg.penalties.trees import arrays_of
 
 ProximalMap: TypeAlias = Callable[[Array], Array]
 Family: TypeAlias = Callable[..., "Penalty"]
@@ -67,6 +67,21 @@ class Penalty:
     def smooth(self) -> bool:
         """Whether a gradient solver should add it to the loss instead of applying its prox."""
         return False
+
+    @property
+    def of_magnitudes(self) -> bool:
+        """Whether it sees only each coefficient's size, so that its prox keeps a complex phase."""
+        return self.kind in ("l1", "ridge", "even", "group", "slope")
+
+    @property
+    def needs_shape(self) -> bool:
+        """Whether it uses an array's rows or order, which joining leaves would lose."""
+        return False
+
+    @property
+    def adds_over_leaves(self) -> bool:
+        """Whether acting on several arrays one by one is the same as acting on all of them."""
+        return True
 
     @property
     def terms(self) -> tuple["Penalty", ...]:
@@ -185,28 +200,49 @@ class Penalty:
 
     def __call__(self, coef: Any) -> Array:
         """The value at an array with features on its first axis, or at a pytree of arrays."""
-        penalty, matrix, _ = self._prepare(coef)
-        return penalty.value(matrix).reshape(())[()]
+        prepared = map(self._prepare, arrays_of(self, coef)[0])
+        return sum(
+            penalty.value(abs(matrix) if matrix.dtype.kind == "c" else matrix).reshape(())
+            for penalty, matrix, _ in prepared
+        )
 
     def prox(self, v: Any, step: Any = 1.0) -> Any:
         """The minimizer of ``step * penalty(b) + ||b - v||**2 / 2``, shaped like `v`."""
-        step = number(step, "step")
+        step, (arrays, rebuild) = number(step, "step"), arrays_of(self, v)
+        return rebuild([self.prox_of_array(array, step) for array in arrays])
+
+    def prox_of_array(self, v: Any, step: Array) -> Array:
+        """The prox, for one step or for steps that are `shared` and shaped like `v`."""
         penalty, matrix, restore = self._prepare(v, step)
-        step = namespace(matrix).asarray(step, dtype=matrix.dtype)
-        return restore(penalty.proximal_map(step)(matrix))
+        xp, real = namespace(matrix), _real(matrix)
+        step = xp.asarray(step, dtype=real.dtype)
+        if step.ndim:
+            step = _as_matrix(step)[: None if self.coupling == "entry" else 1]
+        shrunk = penalty.proximal_map(step)(real)
+        return restore(shrunk if real is matrix else matrix * (shrunk / real))
+
+    def shared(self, values: Array) -> Array:
+        """`block_mean` for an array with features on its first axis."""
+        penalty, matrix, restore = self._prepare(values)
+        return restore(penalty.block_mean(matrix))
 
     def _prepare(self, coef: Any, *others: Array) -> tuple[Self, Array, Callable[[Array], Any]]:
-        leaves = jax.tree.leaves(coef)
-        listed = isinstance(coef, list | tuple) and not any(np.ndim(leaf) for leaf in leaves)
-        if not listed and leaves[0] is not coef:
-            flat, unravel = ravel_pytree(coef)
-            penalty, matrix, restore = self._prepare(flat, *others)
-            return penalty, matrix, lambda result: unravel(restore(result))
-        xp = namespace(*leaves, *others, *jax.tree.leaves(self)) if self.portable else jax.numpy
+        leaves = jax.tree.leaves((coef, others, self))
+        xp = namespace(*leaves) if self.portable else jax.numpy
         array = xp.asarray(coef) * 1.0
-        matrix = array.reshape(array.shape[0] if array.ndim else 1, -1).T
-        penalty = as_floats(self.bind(matrix.shape[-1], None), xp, array.dtype)
+        if array.dtype.kind == "c" and not self.of_magnitudes:
+            raise TypeError(f"{self} is defined for real numbers only, not {array.dtype}")
+        matrix = _as_matrix(array)
+        penalty = as_floats(self.bind(matrix.shape[-1], None), xp, array.real.dtype)
         return penalty, matrix, lambda result: result.T.reshape(array.shape)
+
+    def __eq__(self, other: object) -> bool:
+        """A lasso also equals "l1", by which scikit-learn's `SelectFromModel` knows one."""
+        if isinstance(other, str) and other == "l1":
+            return {term.kind for term in self.terms} - {"box"} == {"l1"}
+        return self is other
+
+    __hash__ = object.__hash__
 
     def __add__(self, other: "Penalty") -> "Penalty":
         from jaxreg.penalties.sum import Sum  # a sum is itself a penalty
@@ -235,6 +271,18 @@ class Penalty:
         values = {field.name: getattr(self, field.name) for field in fields}
         shown = [f"{name}={show(value)}" for name, value in values.items() if value is not None]
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def _as_matrix(array: Array) -> Array:
+    return array.reshape(array.shape[0] if array.ndim else 1, -1).T
+
+
+def _real(matrix: Array) -> Array:
+    """Complex entries' sizes, kept off zero so that a prox's share of each is defined."""
+    if matrix.dtype.kind != "c":
+        return matrix
+    xp = namespace(matrix)
+    return abs(xp.where(matrix == 0, xp.finfo(matrix.dtype).tiny ** 0.45, matrix))
 
 
 class Norm(Penalty):

@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, is_concrete, pytree, static
+from jaxreg.closures import call_detached
 from jaxreg.penalties.base import Family, Penalty, ProximalMap
 from jaxreg.penalties.parameters import number
+from jaxreg.storage import picklable
 
 
 class _Definition(NamedTuple):
@@ -18,6 +20,9 @@ class _Definition(NamedTuple):
     prox: Any
     convex: bool
     separable: bool
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Definition, (picklable(self.value), picklable(self.prox), *self[2:])
 
 
 @pytree
@@ -62,7 +67,8 @@ class Custom(Penalty):
         def one_lane(*inputs: Array) -> Array:
             coefs = [x[0] if len(x) == 1 else x.T for x in inputs[: len(arrays)]]
             leaves = map(jnp.reshape, inputs[len(arrays) :], shapes)
-            return function(*coefs, **jax.tree.unflatten(structure, leaves))
+            parameters = jax.tree.unflatten(structure, leaves)
+            return call_detached(lambda coefs, named: function(*coefs, **named), coefs, parameters)
 
         axes = ["(k,p)"] * len(arrays) + [f"(one,n{i})" for i in range(len(shapes))]
         mapped = jnp.vectorize(one_lane, signature=f"{','.join(axes)}->{result}")

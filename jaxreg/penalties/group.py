@@ -33,6 +33,10 @@ class GroupNorm(Norm):
     def coupling(self) -> Literal["group"]:
         return "group"
 
+    @property
+    def needs_shape(self) -> bool:
+        return self.groups is None
+
     @functools.cached_property
     def _grouping(self) -> Grouping:
         if self.fold_labels is None:

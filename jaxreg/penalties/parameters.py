@@ -54,6 +54,8 @@ def per_feature_values(values: Any, name: str, low: float = 0.0) -> Any:
         raise TypeError(f"{name} given as a mapping must have column names as keys")
     if is_traced(values) or (isinstance(values, list | tuple) and any(map(is_traced, values))):
         return jnp.asarray(values).T * 1.0
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} has a missing (masked) value at entry {values.mask.argmax()}")
     try:
         array = np.array(values, dtype=np.float64)
     except (TypeError, ValueError) as error:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, is_traced, namespace
+from jaxreg.labels import as_labels, distinct_labels
 from jaxreg.penalties.recent import remember_recent
 
 
@@ -17,12 +18,16 @@ class Partition:
     """A group for each feature. It is hashable, so that JAX can treat it as structure."""
 
     def __init__(self, labels: np.ndarray, names: Sequence[Any]) -> None:
-        self.labels = labels  # from 0, in the order of `names`
+        # From 0, in the order of `names`. JAX takes 32 bits as they are in either of its modes.
+        self.labels = labels.astype(np.int32)
         self.names = names
         self.sizes = np.bincount(labels)
         self.default_weights = np.sqrt(self.sizes)
         self.default_weights.flags.writeable = False  # penalties share it
-        self._hash = zlib.crc32(labels.tobytes())
+        self._hash = zlib.crc32(self.labels.tobytes())
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Partition.__init__(self, state["labels"], state["names"])
 
     @functools.cached_property
     def width(self) -> int | None:
@@ -56,22 +61,18 @@ def from_labels(groups: Any) -> Partition:
     """Check one label per column. Groups are ordered by their sorted labels."""
     if is_traced(groups):
         raise TypeError("groups must be concrete labels, not traced ones: close over them")
-    return _sorted_labels(list(groups) if isinstance(groups, list | tuple) else np.asarray(groups))
+    return _sorted_labels(list(groups) if isinstance(groups, list | tuple) else as_labels(groups))
 
 
 @remember_recent
 def _sorted_labels(given: Any) -> Partition:
     try:
-        labels = np.asarray(given)
-        names, index = np.unique(labels, return_inverse=True)
-    except (TypeError, ValueError):
-        raise ValueError(
-            "groups must have one label per column, all numbers or all strings, and none missing"
-        ) from None
+        labels = as_labels(given)
+    except ValueError:
+        raise ValueError("groups must have one label per column, not lists of columns") from None
     if labels.ndim != 1 or not labels.size:
         raise ValueError(f"groups must have one label per column, but has shape {labels.shape}")
-    if (missing := labels != labels).any():
-        raise ValueError(f"groups has a missing label at column {missing.argmax()}")
+    names, index = distinct_labels(labels, "groups", "column")
     return Partition(index, names.tolist())
 
 

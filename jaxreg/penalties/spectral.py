@@ -15,6 +15,10 @@ from jaxreg.penalties.parameters import number
 class Nuclear(Norm):
     strength: Array
 
+    @property
+    def needs_shape(self) -> bool:
+        return True
+
     def value(self, coef: Array) -> Array:
         return self.strength * _singular_values(coef).sum(axis=-1, keepdims=True)
 

@@ -76,6 +76,18 @@ class Sum(Penalty):
     def smooth(self) -> bool:
         return all(term.smooth for term in self.terms)
 
+    @property
+    def of_magnitudes(self) -> bool:
+        return all(term.of_magnitudes for term in self.terms)
+
+    @property
+    def needs_shape(self) -> bool:
+        return any(term.needs_shape for term in self.terms)
+
+    @property
+    def adds_over_leaves(self) -> bool:
+        return all(term.adds_over_leaves for term in self.terms)
+
     def value(self, coef: Array) -> Array:
         return sum(term.value(coef) for term in self.terms)
 

@@ -16,6 +16,10 @@ class TotalVariation(Norm):
 
     kind = "tv"
 
+    @property
+    def needs_shape(self) -> bool:
+        return True
+
     def value(self, coef: Array) -> Array:
         return lane_sum(self.strength * abs(coef[..., 1:] - coef[..., :-1]))
 

@@ -108,10 +108,7 @@ def _best_point(result: CrossValidation) -> tuple[Any, ...]:
             f"result must come from jaxreg.cross_validate, but is a {type(result).__name__}; "
             "an estimator keeps it in cv_result_"
         )
-    return tuple(
-        next(i for i, value in enumerate(values) if np.array_equal(value, result.best_params[name]))
-        for name, values in result.grid.items()
-    )
+    return result.best_point()
 
 
 def _score_title(result: CrossValidation) -> str:

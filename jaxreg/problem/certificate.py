@@ -21,8 +21,9 @@ GAPLESS_STRICTNESS = 0.01
 class Status(enum.IntEnum):
     CONVERGED = 0
     UNFINISHED = 1
-    UNBOUNDED = 2  # the objective falls forever along unpenalized coefficients
-    INVALID = 3  # traced input that the checks on concrete input would have refused
+    COLLINEAR = 2  # a better fit exists than rounding lets the certificate see
+    UNBOUNDED = 3  # the objective falls forever along unpenalized coefficients
+    INVALID = 4  # traced input that the checks on concrete input would have refused
 
 
 class Evaluation(NamedTuple):

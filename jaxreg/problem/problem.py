@@ -3,8 +3,21 @@
 import dataclasses
 from typing import Any, Self
 
-from jaxreg.backend import Array, lane_sum, namespace, pytree, ratio, static, stop_gradient
-from jaxreg.designs import Design, Matrix, make_design, typical_rows
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.backend import (
+    Array,
+    as_floats,
+    is_concrete,
+    is_traced,
+    lane_sum,
+    namespace,
+    pytree,
+    ratio,
+    static,
+)
+from jaxreg.designs import Design, Matrix, SparseMatrix, make_design, typical_rows
 from jaxreg.losses import Loss
 from jaxreg.problem.intercept import best_intercept
 
@@ -68,8 +81,7 @@ class Problem:
 
     def in_original_units(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
         design = self.design
-        centre = (design.mean + design.shift) / design.scale
-        intercept = intercept + self.y_shift - (coef * centre).sum(axis=-1, keepdims=True)
+        intercept = intercept + self.y_shift - design.at_mean_row(coef)
         if self.loss.relative_outputs:
             intercept = intercept - intercept.mean(axis=-2, keepdims=True)
         return coef / design.scale, intercept if self.fit_intercept else 0 * intercept
@@ -97,25 +109,47 @@ def make_problem(
     offset: Array | None,
     loss: Loss,
     *,
+    dtype: np.dtype,
     n_outputs: int,
     fit_intercept: bool,
     standardize: bool,
+    counted: Array = None,
 ) -> Problem:
-    """Set up one fold for each row of `raw_weights`. All arrays come from one namespace."""
-    xp = namespace(y)
-    weights = raw_weights / raw_weights.sum(axis=1, keepdims=True)
-    sample = typical_rows(stop_gradient(raw_weights).max(axis=0))
+    """Set up one fold for each row of `raw_weights`: in JAX if anything is traced, else in NumPy.
+
+    Large means are taken out of X and y before they are rounded to `dtype`. `counted` marks the
+    rows that are fitted or scored, if some are neither.
+    """
+    xp = np if is_concrete((matrix, y, raw_weights, offset, loss)) else jnp
     centre = fit_intercept or not loss.has_intercept  # such a loss ignores any shift of eta
     fit_intercept = fit_intercept and loss.has_intercept
-    design = make_design(matrix, weights, sample, centre=centre, standardize=standardize)
-    weights = weights[:, None, None]
+    sample = typical_rows(raw_weights)
+    known = typical_rows(np.ones((1, matrix.shape[0]))) if is_traced(sample) else sample
 
-    y_shift = xp.zeros((n_outputs, 1), y.dtype)
+    y_shift: Array = np.zeros((n_outputs, 1), dtype)
     if loss.residual_only:
+        if offset is not None and (is_traced(y) or not is_traced(offset)):
+            y, offset = y - offset, None
+        if fit_intercept and xp is jnp and not is_traced(y):
+            y, y_shift = _less_median(y, known)
         y, offset = (y if offset is None else y - offset), None
         if fit_intercept:  # makes a constant response exactly zero
-            y_shift = xp.sort(y[:, sample], axis=1)[:, len(sample) // 2, None]
-            y = y - y_shift
+            y, median = _less_median(y, sample)
+            y_shift = y_shift + median
+
+    x_shift = None
+    if xp is jnp:
+        if centre and namespace(matrix.values) is np:
+            matrix, x_shift = matrix.shifted(known, by_column=False)
+        elif centre and counted is not None and isinstance(matrix, SparseMatrix):
+            matrix, x_shift = matrix.shifted_in(counted)
+        matrix, sample = as_floats(matrix, jnp, dtype), jnp.asarray(sample)
+    y, raw_weights, offset, loss = as_floats((y, raw_weights, offset, loss), xp, dtype)
+    weights = raw_weights / raw_weights.sum(axis=1, keepdims=True)
+    design = make_design(matrix, weights, sample, centre=centre, standardize=standardize)
+    if x_shift is not None:
+        design = dataclasses.replace(design, shift=design.shift + x_shift.astype(dtype))
+    weights = weights[:, None, None]
 
     eta = xp.zeros((n_outputs, matrix.shape[0]), y.dtype) if offset is None else offset
     intercept = xp.zeros((len(weights), 1, n_outputs, 1), y.dtype)
@@ -145,3 +179,9 @@ def make_problem(
         fit_intercept,
         standardize,
     )
+
+
+def _less_median(y: Array, sample: Array) -> tuple[Array, Array]:
+    xp = namespace(y, sample)
+    median = xp.sort(xp.asarray(y)[:, sample], axis=1)[:, len(sample) // 2, None]
+    return y - median, median

@@ -45,6 +45,7 @@ def choose(
     points = grid_points(axes)
     mean, se = job.summarize(trials.scores)
     loss = -mean if job.score.greater_is_better else mean
+    loss = only_converged(loss, ~trials.status.any(axis=0))
     point, lowest, simplest = _best(loss, se)
     if is_traced(point):  # the best point is not known yet, so every point is refitted
         options = [(each, *refit(i, lowest, simplest)) for i, each in enumerate(points)]
@@ -76,6 +77,11 @@ def choose(
         score_name=job.score.name,
         greater_is_better=job.score.greater_is_better,
     )
+
+
+def only_converged(loss: Array, converged: Array) -> Array:
+    """Rule out what did not converge, unless nothing did."""
+    return namespace(loss, converged).where(converged | ~converged.any(), loss, float("inf"))
 
 
 def _best(loss: Array, se: Array) -> tuple[Array, Array, Array]:

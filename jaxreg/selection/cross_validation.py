@@ -9,14 +9,17 @@ import numpy as np
 
 from jaxreg.backend import Array, is_traced, namespace
 from jaxreg.devices import on_automatic_axes
+from jaxreg.fitting.conventions import CONVENTIONS
 from jaxreg.fitting.families import positions
-from jaxreg.fitting.job import LAST_FOLD, Options
+from jaxreg.fitting.job import LAST_FOLD
 from jaxreg.fitting.notices import warn
+from jaxreg.fitting.options import Options
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.penalties import Family, Penalty
 from jaxreg.selection.choice import Trials, choose, grid_points
 from jaxreg.selection.results import CrossValidation
+from jaxreg.selection.scores import is_score_function
 from jaxreg.selection.validation import Validation
 from jaxreg.solvers.solution import Request, Solution
 
@@ -63,9 +66,11 @@ def cross_validate(
             label per row, (train, test) index pairs, or a scikit-learn splitter.
         groups: one label per row, for a splitter; with a number of folds, rows with equal labels
             stay together.
-        score: a score's name, or ``function(y, prediction, sample_weight=...)``. By default the
-            mean squared error for the squared loss and the mean deviance for the others.
-        greater_is_better: the direction of a score function; lower is better by default.
+        score: a score's name, a scikit-learn scorer or its name, or
+            ``function(y, prediction, sample_weight=...)``. By default the mean squared error for
+            the squared loss and the mean deviance for the others.
+        greater_is_better: the direction of a score function. By default it is found by scoring a
+            nearly perfect prediction and a null one.
     """
     axes = _check_grid(grid)
     points = grid_points(axes)
@@ -129,7 +134,7 @@ def cv_score(
             seed=seed,
             groups=groups,
             score=score,
-            greater_is_better=None,
+            greater_is_better=False if is_score_function(score) else None,  # nothing is chosen
             refit=False,
         )
         penalty = job.one_lane(penalty)
@@ -203,7 +208,8 @@ def _refit(
 
 def _warn_of_edge(largest: bool, default_grid: bool) -> None:
     end = "largest" if largest else "smallest"
-    advice = "pass lams that go further" + ", or a smaller min_ratio" * (
+    lams, min_ratio = CONVENTIONS.get().grid_keywords
+    advice = f"pass {lams} that go further" + f", or a smaller {min_ratio}" * (
         default_grid and not largest
     )
     warn(

@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreg.backend import Array, is_traced, namespace, stop_gradient
+from jaxreg.backend import Array, is_concrete, is_traced, namespace, stop_gradient
+from jaxreg.fitting.alignment import check_row_order
 from jaxreg.fitting.inputs import Data
+from jaxreg.labels import as_labels, distinct_labels
 
 
 class Folds(NamedTuple):
@@ -14,14 +16,16 @@ class Folds(NamedTuple):
     held_out: Array
 
 
-def make_folds(data: Data, cv: Any, seed: int, groups: Any) -> Folds:
+def make_folds(X: Any, data: Data, cv: Any, seed: int, groups: Any) -> Folds:
     n = data.matrix.shape[0]
+    check_row_order(X=X, cv=cv, groups=groups)
     if groups is not None and len(groups) != n:
         raise ValueError(f"groups has {len(groups)} entries, but X has {n} rows")
     if isinstance(cv, numbers.Integral) and not isinstance(cv, bool):
         folds = _from_labels(_shuffled(data, int(cv), seed, groups), np.arange(int(cv)))
-    elif hasattr(cv, "split") and not isinstance(cv, str):
-        folds = _from_pairs(cv.split(np.empty((n, 0)), _splitter_target(data), groups), n)
+    elif callable(getattr(cv, "split", None)) and not isinstance(cv, str):
+        visible = X if is_concrete(data.matrix) else np.empty((n, 0))
+        folds = _from_pairs(cv.split(visible, _splitter_target(data), groups), n)
     elif groups is not None:
         raise ValueError("groups needs cv to be a number of folds or a splitter")
     elif is_traced(cv):
@@ -56,7 +60,7 @@ def _shuffled(data: Data, n_folds: int, seed: int, groups: Any) -> Array:
         raise ValueError(f"cv must be at least 2 folds, not {n_folds}")
     rng = np.random.RandomState(seed)  # the one generator whose stream NumPy never changes
     if groups is not None:
-        labels, member = np.unique(np.asarray(groups), return_inverse=True)
+        labels, member = distinct_labels(as_labels(groups), "groups", "row")
         if n_folds > len(labels):
             raise ValueError(
                 f"cv asks for {n_folds} folds, but there are only {len(labels)} groups"
@@ -80,17 +84,13 @@ def _from_labels(labels: Array, distinct: np.ndarray) -> Folds:
 
 
 def _from_given_labels(entries: Any, n: int) -> Folds:
-    labels = np.asarray(entries)
+    labels = as_labels(entries)
     if labels.shape != (n,):
         raise ValueError(f"cv has {len(labels)} fold labels, but X has {n} rows")
-    if missing := [
-        row for row, label in enumerate(labels.tolist()) if label is None or label != label
-    ]:
-        raise ValueError(f"cv has a missing fold label at row {missing[0]}")
-    distinct = np.unique(labels)
+    distinct, positions = distinct_labels(labels, "cv", "row")
     if len(distinct) < 2:
         raise ValueError("cv must have at least 2 different fold labels")
-    return _from_labels(labels, distinct)
+    return _from_labels(positions, np.arange(len(distinct)))
 
 
 def _from_pairs(pairs: Any, n: int) -> Folds:

@@ -2,15 +2,17 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxreg.backend import Array, is_traced, pytree, static
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.fitting.summaries import Summarized, Summary
+from jaxreg.storage import Stored
 
 
 @pytree
-class CrossValidation(Summarized):
+class CrossValidation(Summarized, Stored):
     """Held-out scores over a grid, and the models that they choose.
 
     Attributes:
@@ -19,7 +21,7 @@ class CrossValidation(Summarized):
         scores: shape (folds, *grid, lambdas).
         grid: the values tried for each of the family's keywords, in the order of the axes.
         best_params: those keywords at the best mean score.
-        lam_min: the lambda with the best mean score.
+        lam_min: the lambda with the best mean score, among those whose fits all converged.
         lam_1se: at `best_params`, the largest lambda within one standard error of the best.
         best, best_1se: fits on all rows at those two lambdas.
         path: fits on all rows at `best_params`, for every lambda.
@@ -55,11 +57,21 @@ class CrossValidation(Summarized):
         """The predictions of `best`."""
         return self.best.predict(X, offset)
 
+    def best_point(self) -> tuple[int, ...]:
+        """The position of `best_params` on the grid."""
+
+        def position(name: str, values: Any) -> int:
+            chosen = jax.tree.leaves(self.best_params[name])
+            same = (all(map(np.array_equal, jax.tree.leaves(each), chosen)) for each in values)
+            return int(np.argmax(list(same)))
+
+        return tuple(position(name, values) for name, values in self.grid.items())
+
     def _summary(self) -> Summary:
         if is_traced(self.mean) or np.ndim(self.lam_min):
             shape = np.shape(self.scores)
             return Summary(f"CrossValidation({self.score_name}, scores of shape {shape})")
-        best = (np.fmax if self.greater_is_better else np.fmin).reduce(np.ravel(self.mean))
+        best = np.asarray(self.mean)[self.best_point()][np.argmax(self.path.lams == self.lam_min)]
         chosen = "".join(f", {name}={value}" for name, value in self.best_params.items())
         doubts = ", NOT converged" * (not self.converged) + ", at the edge" * bool(self.at_edge)
         model = self.best._summary()

@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import numpy as np
-
-from jaxreg.backend import Array, lane_max, lane_sum, namespace, ratio
+from jaxreg.backend import Array, lane_sum, namespace, ratio
 from jaxreg.fitting.inputs import Data
 from jaxreg.losses import Loss
 from jaxreg.selection.rankings import area_under_curve, concordance
+from jaxreg.selection.user_scores import ScoreFunction, in_lanes, rewards_accuracy
 
 
 class HeldOut(NamedTuple):
@@ -27,6 +25,7 @@ class Score(NamedTuple):
     compute: Callable[[HeldOut], Array]  # one value per lane
     greater_is_better: bool = False
     suits: Callable[[Loss], bool] = lambda loss: True
+    built_in: bool = True  # a user's function may close over anything, so it is never compiled
 
 
 def _errors(held: HeldOut) -> Array:
@@ -45,7 +44,7 @@ def _mae(held: HeldOut) -> Array:
 def _deviance(held: HeldOut) -> Array:
     loss, eta, y, weights, training = held
     if not loss.couples_rows:
-        return 2 * loss.value(eta, y, weights)
+        return loss.deviance(eta, y, weights)
     # A small fold's own risk sets are too small to trust. Score what its rows add to the partial
     # likelihood of the training rows instead (Verweij and van Houwelingen, 1993).
     return 2 * (loss.value(eta, y, training + weights) - loss.value(eta, y, training))
@@ -53,7 +52,7 @@ def _deviance(held: HeldOut) -> Array:
 
 def _misclassification(held: HeldOut) -> Array:
     if len(held.y) == 1:
-        wrong = (held.eta > 0) != (held.y > 0)
+        wrong = namespace(held.eta, held.y).where(held.eta > 0, 1 - held.y, held.y)
     else:
         wrong = held.eta.argmax(axis=-2, keepdims=True) != held.y.argmax(axis=0)
     return lane_sum(held.weights * wrong)
@@ -72,52 +71,89 @@ def _c_index(held: HeldOut) -> Array:
     return concordance(held.eta, held.y[0], held.y[1], held.weights)
 
 
+def _r2(held: HeldOut) -> Array:
+    xp, w = namespace(held.eta, held.weights), held.weights
+    y = held.y - xp.take_along_axis(held.y[None, None], w.argmax(axis=-1, keepdims=True), axis=-1)
+    centred = xp.where(w > 0, y - (w * y).sum(axis=-1, keepdims=True), 0)
+    error, variance = (
+        (w * each**2).sum(axis=-1, keepdims=True) for each in (_errors(held), centred)
+    )
+    return 1 - lane_sum(ratio(error, variance, otherwise=xp.nan)) / len(held.y)
+
+
+def _has_means(loss: Loss) -> bool:
+    return not loss.couples_rows
+
+
+def _classifies(loss: Loss) -> bool:
+    return loss.takes_labels
+
+
 _BY_NAME = {
     score.name: score
     for score in (
         Score("deviance", _deviance),
-        Score("mse", _mse, suits=lambda loss: not loss.couples_rows),
-        Score("mae", _mae, suits=lambda loss: not loss.couples_rows),
-        Score("misclassification", _misclassification, suits=lambda loss: loss.takes_labels),
-        Score("auc", _auc, True, suits=lambda loss: loss.takes_labels),
-        Score("c_index", _c_index, True, suits=lambda loss: loss.couples_rows),
+        Score("mse", _mse, suits=_has_means),
+        Score("mae", _mae, suits=_has_means),
+        Score("r2", _r2, True, _has_means),
+        Score("misclassification", _misclassification, suits=_classifies),
+        Score("auc", _auc, True, _classifies),
+        Score("c_index", _c_index, True, lambda loss: loss.couples_rows),
+        # scikit-learn's commonest names, in a form that JAX can transform
+        Score("neg_mean_squared_error", lambda held: -_mse(held), True, _has_means),
+        Score("neg_mean_absolute_error", lambda held: -_mae(held), True, _has_means),
+        Score("neg_log_loss", lambda held: -_deviance(held) / 2, True, _classifies),
+        Score("accuracy", lambda held: 1 - _misclassification(held), True, _classifies),
+        Score("roc_auc", _auc, True, _classifies),
     )
 }
 
 
-def resolve_score(score: Any, greater_is_better: bool | None, data: Data) -> Score:
-    if callable(score):
-        name = getattr(score, "__name__", "score")
-        return Score(name, _per_lane(score, data.response.squeeze), bool(greater_is_better))
+def resolve_score(score: Any, greater_is_better: bool | None, data: Data, x64: bool) -> Score:
+    """`x64` is the mode that a user's function runs in."""
     if score is None:
         score = "mse" if data.loss.quadratic else "deviance"
-    if not isinstance(score, str) or score not in _BY_NAME:
-        raise ValueError(f"score must be one of {list(_BY_NAME)} or a function, not {score!r}")
-    if not _BY_NAME[score].suits(data.loss):
-        usable = [name for name, known in _BY_NAME.items() if known.suits(data.loss)]
-        raise ValueError(f"score={score!r} does not suit the {data.loss} loss; use one of {usable}")
-    if greater_is_better not in (None, _BY_NAME[score].greater_is_better):
+    if isinstance(score, str) and score in _BY_NAME:
+        found = _BY_NAME[score]
+        if not found.suits(data.loss):
+            usable = [name for name, known in _BY_NAME.items() if known.suits(data.loss)]
+            raise ValueError(
+                f"score={score!r} does not suit the {data.loss} loss; use one of {usable}"
+            )
+    elif is_score_function(score):
+        if greater_is_better is None:
+            greater_is_better = rewards_accuracy(score, data, x64)
+        name = getattr(score, "__name__", "score")
+        found = _of_function(name, score, bool(greater_is_better), data, x64)
+    else:
+        found = _of_function(str(score), _from_scikit_learn(score, data), True, data, x64)
+    if greater_is_better not in (None, found.greater_is_better):
         raise ValueError(f"greater_is_better={greater_is_better} contradicts score={score!r}")
-    return _BY_NAME[score]
+    return found
 
 
-def _per_lane(function: Callable[..., Array], squeeze: bool) -> Callable[[HeldOut], Array]:
-    """Adapt the user's ``function(y, prediction, sample_weight=...)`` to lanes."""
+def is_score_function(score: Any) -> bool:
+    """A scikit-learn scorer can be called too, but with a model."""
+    return callable(score) and not type(score).__module__.startswith("sklearn.metrics")
 
+
+def _of_function(name: str, function: ScoreFunction, greater: bool, data: Data, x64: bool) -> Score:
     def compute(held: HeldOut) -> Array:
-        y = held.loss.decode(held.y)
-        y = y[0] if len(y) == 1 and squeeze else y.T
+        return in_lanes(function, data.response.squeeze, x64, *held[:4])
 
-        def one(mean: Array, weights: Array) -> Array:
-            return function(y, mean[0] if squeeze else mean.T, sample_weight=weights)
+    return Score(name, compute, greater, built_in=False)
 
-        means, weights = (
-            held.loss.mean(held.eta),
-            ratio(held.weights, lane_max(held.weights))[:, 0, 0],
-        )
-        if namespace(means) is not np:
-            return jax.vmap(jax.vmap(one, (0, None)))(means, weights)[..., None, None]
-        values = [[one(mean, w) for mean in fold] for fold, w in zip(means, weights, strict=True)]
-        return np.array(values, float)[..., None, None]
 
-    return compute
+def _from_scikit_learn(score: Any, data: Data) -> ScoreFunction:
+    unknown = ValueError(
+        f"score must be one of {list(_BY_NAME)}, a function, or with scikit-learn installed one of "
+        f"its scorers, not {score!r}"
+    )
+    if not (isinstance(score, str) or callable(score)) or data.loss.couples_rows:
+        raise unknown
+    try:
+        from jaxreg.selection.scorers import score_function
+
+        return score_function(score, data.response.classes)
+    except (ImportError, ValueError):
+        raise unknown from None

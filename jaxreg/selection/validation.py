@@ -1,6 +1,5 @@
 """Fitting folds and scoring them on their held-out rows."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +10,9 @@ from jaxreg.backend import Array, as_floats, in_dtype, is_concrete, namespace, r
 from jaxreg.derivatives.host_linear import HostLinear
 from jaxreg.designs import Design
 from jaxreg.devices import program, to_host
-from jaxreg.fitting.job import Job, Options, checked
+from jaxreg.fitting.inputs import check_data
+from jaxreg.fitting.job import Job
+from jaxreg.fitting.options import Options
 from jaxreg.fitting.precision import Mode
 from jaxreg.losses import Loss
 from jaxreg.problem import Problem
@@ -50,10 +51,9 @@ class Validation(Job):
         greater_is_better: bool | None,
         refit: bool,
     ) -> None:
-        data = checked(mode, X, y, options)
-        self.score = resolve_score(score, greater_is_better, data)
-        self._named_score = not callable(score)  # a function may close over anything
-        training, held_out = make_folds(data, cv, seed, groups)
+        data = check_data(mode, X, y, options)
+        self.score = resolve_score(score, greater_is_better, data, mode.callers_x64)
+        training, held_out = make_folds(X, data, cv, seed, groups)
         self.n_folds = len(training)
         if refit:
             xp = namespace(training)
@@ -69,18 +69,18 @@ class Validation(Job):
         """
         count = min(len(solution.coef), self.n_folds - first)
         problem = self.solver.problem
-        if not problem.standardize:  # a column constant in training may still have a coefficient
-            design = dataclasses.replace(problem.design, gain=problem.design.scale)
-            problem = problem.with_design(design)
-        if solution.columns is not None:
-            problem = problem.with_design(problem.design.take(solution.columns))
+        design = (
+            problem.design if solution.columns is None else problem.design.take(solution.columns)
+        )
+        # A column that is constant in training may still have a coefficient.
+        problem = problem.with_design(design.with_constant_columns())
         folds = slice(first, first + count)
         if not is_concrete((solution, problem)):
             traced = (
                 self._scores_through_host if self.solver.data_on_host else self._scores_on_device
             )
             return traced(problem, solution, folds)
-        if self._named_score and not self.data.on_cpu:
+        if self.score.built_in and not self.data.on_cpu:
             return to_host(self._scores_on_device(problem, solution, folds))
         coef, scores = to_host(solution.coef), np.full((count, solution.coef.shape[1]), np.nan)
         for i in np.flatnonzero(self._totals[folds]):
@@ -104,7 +104,7 @@ class Validation(Job):
         shape = (*coef.shape[:-1], design.n_rows)
         product = HostLinear(design.dot, design.transpose_dot, coef.shape, shape)(coef)
         loss, rows = as_floats((problem.loss, self._rows(folds)), jnp, coef.dtype)
-        score = _compiled_score if self._named_score else _score
+        score = _compiled_score if self.score.built_in else _score
         return score(self.score, loss, product, intercept, rows)
 
     def _scores_on_device(self, problem: Problem, solution: Solution, folds: slice) -> Array:
@@ -113,20 +113,26 @@ class Validation(Job):
         rows = in_dtype(self._rows(folds), dtype)
         rows = _Rows._make([*plan.placement.put(rows[:-1], rows=True), rows.y_shift])
         at_once = min(plan.sizes.lams_to_score_at_once(), solution.coef.shape[1])
-        score = _compiled_path_scores if self._named_score else _path_scores
+        score = _compiled_path_scores if self.score.built_in else _path_scores
         return score(self.score, at_once, *fits, rows)
 
     def _rows(self, folds: slice) -> _Rows:
         problem, data = self.solver.problem, self.data
         training, held_out = problem.raw_weights[folds], self._held_out[folds]
+        of_residuals = self.score.built_in and (data.offset is None or self.score.name != "r2")
+        if of_residuals and data.loss.residual_only:  # so a large mean of y is never rounded
+            return _Rows(problem.y, None, held_out, training, np.zeros(()))
         return _Rows(data.response.y, data.offset, held_out, training, problem.y_shift)
 
     def summarize(self, scores: Array) -> tuple[Array, Array]:
         """The mean over folds, each weighted by its held-out weight, and its standard error.
 
-        Folds where the score is undefined at every lambda are left out.
+        Folds where the score is undefined at every lambda are left out. Holding a row out again
+        adds no data, so repeated folds do not shrink the standard error.
         """
-        return (_summary if namespace(scores) is np else _compiled_summary)(scores, self._totals)
+        distinct = self._held_out.max(axis=0).sum()
+        summary = _summary if namespace(scores, distinct) is np else _compiled_summary
+        return summary(scores, self._totals[...], self._totals.sum() / distinct)
 
     @property
     def n_held_out(self) -> float:
@@ -165,7 +171,7 @@ def _path_scores(
     return jax.lax.map(of_batch, batches.reshape(-1, at_once)).reshape(-1, n_folds)[:n_lams].T
 
 
-def _summary(scores: Array, totals: Array) -> tuple[Array, Array]:
+def _summary(scores: Array, totals: Array, repeats: Array) -> tuple[Array, Array]:
     xp = namespace(scores)
     defined = ~xp.isnan(scores).all(axis=-1, keepdims=True)
     shares = defined * xp.asarray(totals, scores.dtype).reshape(-1, *(1,) * (scores.ndim - 1))
@@ -173,6 +179,7 @@ def _summary(scores: Array, totals: Array) -> tuple[Array, Array]:
     scores = xp.where(defined, scores, 0)
     mean = (shares * scores).sum(axis=0)
     variance = (shares * (scores - mean) ** 2).sum(axis=0) / xp.maximum(defined.sum(axis=0) - 1, 1)
+    variance = variance * repeats
     positive = variance != 0  # the square root has no derivative at 0
     return mean, (positive * xp.sqrt(xp.where(positive, variance, 1))).astype(mean.dtype)
 

@@ -1,7 +1,6 @@
 """Calling NumPy code from traced JAX code."""
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -101,11 +100,10 @@ def in_double_precision(problem: Problem) -> Problem:
     """Widen a problem. Moments are recomputed, since Gram matrices need them exact."""
     if problem.dtype == np.float64:
         return problem
-    widen = functools.partial(as_floats, xp=np, dtype=np.float64)
     wide = make_problem(
-        *widen(
-            (problem.design.matrix, problem.y, problem.raw_weights, problem.offset, problem.loss)
-        ),
+        as_floats(problem.design.matrix, np, np.float64),
+        *as_floats((problem.y, problem.raw_weights, problem.offset, problem.loss), np, np.float64),
+        dtype=np.dtype(np.float64),
         n_outputs=problem.n_outputs,
         fit_intercept=problem.fit_intercept or not problem.loss.has_intercept,
         standardize=problem.standardize,

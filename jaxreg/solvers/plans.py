@@ -8,10 +8,9 @@ import jax
 import numpy as np
 
 from jaxreg.backend import Array, as_floats, is_concrete, namespace
-from jaxreg.devices import to_host
-from jaxreg.penalties import Penalty, lanes
+from jaxreg.devices import cpu_device, to_host
+from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem, Status
-from jaxreg.problem.separation import runs_away
 from jaxreg.solvers.callback import in_double_precision, on_host
 from jaxreg.solvers.compiled.batches import joined_paths
 from jaxreg.solvers.compiled.plan import CompiledPlan
@@ -21,12 +20,6 @@ from jaxreg.solvers.solution import Request, Settings, Solution
 R = TypeVar("R")
 
 SOLVERS = ("auto", "ista", "fista")
-
-
-def _may_level_off(penalty: Penalty) -> bool:
-    """Norms and ridge terms never do, which spares their fits a trip to the host."""
-    growing = ("l1", "ridge", "group", "slope")
-    return penalty.portable and any(term.kind not in growing for term in penalty.terms)
 
 
 class Solver:
@@ -44,7 +37,9 @@ class Solver:
         eager: bool,
     ) -> None:
         self.problem, self.dtype = problem, dtype
-        self._name, self._tol, self._max_iter, self._on_cpu = name, tol, max_iter, on_cpu
+        self._name, self._tol, self._max_iter = name, tol, max_iter
+        # Traced code reaches NumPy by a callback, which needs JAX's CPU backend.
+        self._on_cpu = on_cpu and (eager or cpu_device() is not None)
         self._eager = eager
         self.progress: Callable[[int], Any] | None = None  # told of lanes as they are solved
 
@@ -97,19 +92,7 @@ class Solver:
             return self._engine.solve(request, settings, digest, self.progress)
         solution = self.solve(self.problem, request)
         solution = to_host(solution._replace(coef=None))._replace(coef=solution.coef)
-        if self.problem.loss.unbounded_fit and _may_level_off(request.penalty):
-            solution = self._with_runaways_marked(solution, request)
         return [digest(np.arange(self.problem.n_folds)[request.folds], solution)]
-
-    def _with_runaways_marked(self, solution: Solution, request: Request) -> Solution:
-        problem, penalty = (
-            self.problem.select(request.folds),
-            lanes.select(request.penalty, request.folds),
-        )
-        fits = as_floats(to_host((penalty, *solution[:2])), np, np.float64)
-        with np.errstate(all="ignore"):
-            lost = runs_away(problem, *fits, None)
-        return solution._replace(status=np.where(lost, Status.UNBOUNDED, solution.status))
 
     def solve(self, problem: Problem, request: Request) -> Solution:
         """Solve as a JAX computation. `problem` is this solver's, perhaps with other tracers."""

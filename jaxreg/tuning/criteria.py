@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, lane_sum
-from jaxreg.fitting.job import Job, Options, checked
+from jaxreg.fitting.inputs import check_data
+from jaxreg.fitting.job import Job
+from jaxreg.fitting.options import Options
 from jaxreg.fitting.precision import Mode
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.parameters import number
@@ -37,9 +39,11 @@ def make_criterion(
     if (kind == "sure") != (noise_variance is not None):
         raise ValueError("criterion='sure' needs noise_variance, and no other criterion takes it")
     if kind == "cv":
-        return _cross_validation(_Folds(mode, X, y, options, refit=False, **scoring))
+        # A score function is differentiated in 64-bit mode, and its values must agree with that.
+        wide = mode._replace(callers_x64=True)
+        return _cross_validation(_Folds(wide, X, y, options, refit=False, **scoring))
 
-    job = Job(mode, checked(mode, X, y, options), options)
+    job = Job(mode, check_data(mode, X, y, options), options)
     weights = np.asarray(job.data.weights)
     n_rows = weights.sum() ** 2 / (weights * weights).sum()
     if callable(kind):
@@ -52,8 +56,8 @@ def make_criterion(
             raise ValueError(f"criterion='sure' needs the squared loss, not {loss}")
         sure = Leverages(job, _sure, number(noise_variance, "noise_variance"))
         return Criterion("SURE", job, sure.loss, n_rows, partials=sure.partials)
-    score = resolve_score(scoring["score"], scoring["greater_is_better"], job.data)
-    each = Leverages(job, _LeaveOneOut(score), compiles=not callable(scoring["score"]))
+    score = resolve_score(scoring["score"], scoring["greater_is_better"], job.data, True)
+    each = Leverages(job, _LeaveOneOut(score), compiles=score.built_in)
     # The formula drops a row without renormalizing the others' weights, which a refit would do.
     name = f"leave-one-out {score.name}"
     return Criterion(name, job, each.loss, n_rows, 1 - 1 / n_rows, each.partials)
@@ -64,7 +68,7 @@ class _Folds(Validation):
     def scores_the_loss(self) -> bool:
         """Whether the score is a multiple of the loss on the held-out rows."""
         squares = self.score.name == "mse" and self.data.loss.quadratic
-        return self._named_score and (squares or self.score.name == "deviance")
+        return self.score.built_in and (squares or self.score.name == "deviance")
 
     def partials(self, solution: Solution) -> Partials:
         """Of the mean score, if it `scores_the_loss`."""

@@ -122,7 +122,9 @@ class Objective:
         else:
             loss, solution = self._loss(params)
         solution = as_floats(solution, np, np.float64)
-        self.n_unfinished += int((solution.status == Status.UNFINISHED).any())
+        self.n_unfinished += int(
+            np.isin(solution.status, (Status.UNFINISHED, Status.COLLINEAR)).any()
+        )
         if solution.status.any() or not np.isfinite(loss):
             return failed
         self._recent.append((logs, solution))

@@ -7,10 +7,11 @@ import numpy as np
 
 from jaxreg.backend import Array, pytree, static
 from jaxreg.fitting.results import Fit
+from jaxreg.storage import Stored
 
 
 @pytree
-class History:
+class History(Stored):
     """Every point tried, in order, beginning with `init`.
 
     Attributes:
@@ -28,7 +29,7 @@ class History:
 
 
 @pytree
-class Tuned:
+class Tuned(Stored):
     """Tuned hyperparameters, and the model that they give.
 
     Attributes:

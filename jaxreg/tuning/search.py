@@ -1,15 +1,17 @@
 """Tuning hyperparameters: overall scale first, then gradients, then shrinkage."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, Unpack
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
-from jaxreg.fitting.job import Options, check_count
+from jaxreg.closures import trace
 from jaxreg.fitting.notices import ConvergenceWarning, warn
+from jaxreg.fitting.options import Options, check_count
 from jaxreg.fitting.precision import computation
+from jaxreg.fitting.progress import progress_bar
 from jaxreg.fitting.regression import fit
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.parameters import number
@@ -79,16 +81,17 @@ def tune(
     share = None if automatic else number(shrinkage, "shrinkage", high=1.0)
     scoring = {"seed": seed, "groups": groups, "score": score}
     scoring["greater_is_better"] = greater_is_better
-    hidden = None if progress is None else not progress
-    bar = tqdm(unit="step", delay=0 if progress else 2, leave=False, disable=hidden)
-    with computation() as mode, np.errstate(all="ignore"), bar:
+    bar = progress_bar(None, "step", progress)
+    with computation() as mode, np.errstate(all="ignore"), bar as advance:
         if mode.transformed:
             raise TypeError("tune cannot run under jit, vmap or grad; cv_score can")
         space = Space(init, bounds)
+        # Tracing frees the arrays that it closes over from a precision that they were used in.
+        with contextlib.suppress(jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+            trace(lambda params: jax.tree.leaves(make_penalty(params)), space.params(space.start))
 
         def report(trial: Trial) -> None:
-            bar.set_postfix(loss=trial.loss, refresh=False)
-            bar.update()
+            advance(1, loss=trial.loss)
 
         def search(options: Options) -> tuple[Objective, Trial, float]:
             measure = make_criterion(
@@ -138,7 +141,8 @@ def tune(
             estimate[1],
             objective.criterion.name,
         )
-        return objective.criterion.job.deliver(tuned)
+        data = objective.criterion.job.data
+        return mode.deliver(tuned, data.result_dtype, data.home)
 
 
 def _search(

@@ -6,9 +6,10 @@ import jax.numpy as jnp
 
 from jaxreg.backend import Array, lane_max
 from jaxreg.penalties import Penalty
-from jaxreg.problem import Evaluation, Problem, certify, composite, evaluate
+from jaxreg.problem import Evaluation, Problem, Status, certify, composite, evaluate
 from jaxreg.problem.certificate import Certificate
 from jaxreg.problem.quadratic import quadratic_evaluation
+from jaxreg.problem.recession import falls_forever, falls_further
 from jaxreg.solvers.compiled.grams import Grams
 from jaxreg.solvers.proximal_gradient import Composite, Descent, Factored, State
 
@@ -69,7 +70,26 @@ class Objective:
         if self._split:
             own = lane_max(abs(composite.part(state.residual)[0]) / jnp.sqrt(curvature))
         null = self._problem.null_objective
-        return x, certify(self._rough, coef, evaluation, curvature, null, tol, own)
+        certificate = certify(self._rough, coef, evaluation, curvature, null, tol, own)
+        if not self._problem.loss.residual_only:
+            lost = self._runs_away(x, state, certificate, tol)
+            certificate = certificate._replace(
+                status=jnp.where(lost, jnp.int32(Status.UNBOUNDED), certificate.status)
+            )
+        return x, certificate
+
+    def _runs_away(self, x: Array, state: State, certificate: Certificate, tol: Array) -> Array:
+        problem, penalty, coef = self._problem, self._penalty, composite.part(x)[0]
+        eta = state.image if self._factored else self._predictor(x)
+        lost = falls_forever(problem, penalty, coef, eta)
+        if not problem.loss.unbounded_fit:
+            return lost
+        move, shift = composite.part(state.x - state.previous_x)
+        change = problem.design.dot(move) + shift
+        # A penalty that still costs something, and gives a gap, is sure to stop the fit somewhere.
+        unchecked = jnp.isnan(certificate.gap) | (penalty.value(coef) == 0)
+        slowed = unchecked & (certificate.residual <= jnp.minimum(tol, 1e-4))
+        return lost | (slowed & falls_further(problem, penalty, coef, eta, move, change))
 
     def _evaluate(self, x: Array, state: State) -> Evaluation:
         problem, coef = self._problem, composite.part(x)[0]

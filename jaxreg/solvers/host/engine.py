@@ -8,9 +8,10 @@ import numpy as np
 
 from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Problem, Status, certify
+from jaxreg.problem.recession import falls_forever
 from jaxreg.problem.separation import runs_away
 from jaxreg.solvers.host import threads
-from jaxreg.solvers.host.allocator import reuse_freed_memory
+from jaxreg.solvers.host.collinear import recheck
 from jaxreg.solvers.host.grams import FoldGrams
 from jaxreg.solvers.host.models import LeastSquares, Model
 from jaxreg.solvers.host.newton.proximal_newton import GeneralLoss
@@ -32,7 +33,6 @@ class HostEngine:
     """Solves one float64 NumPy problem for any number of penalties, keeping what they share."""
 
     def __init__(self, problem: Problem) -> None:
-        reuse_freed_memory()
         self._problem = problem
         self._model: Model | None = None
         self._grams: FoldGrams | None = None  # where the folds' whole Grams are too many to keep
@@ -127,32 +127,46 @@ def _solve(
     start: Solution | None,
     progress: Progress,
 ) -> Solution:
-    rates = (
-        decomposable_rates(model, penalty, len(lams)) if isinstance(model, LeastSquares) else None
-    )
-    if rates is None:
-        solution = follow_path(model, penalty, lams, settings, start, progress)
-        if model.problem.loss.unbounded_fit:
-            lost = runs_away(model.problem, penalty, *solution[:2], solution.columns)
-            solution.status[lost] = Status.UNBOUNDED
-        return solution
-    assert isinstance(model, LeastSquares)
+    problem = model.problem
+    if isinstance(model, LeastSquares):
+        rates = decomposable_rates(model, penalty, len(lams))
+        if rates is not None:
+            return _solve_directly(model, penalty, rates, lams, settings, progress)
+    solution = follow_path(model, penalty, lams, settings, start, progress)
+    if problem.loss.unbounded_fit:
+        lost = runs_away(problem, penalty, *solution[:2], solution.columns)
+        solution.status[lost] = Status.UNBOUNDED
+    elif not problem.loss.has_gap:  # a user's loss says nothing of how it may level off
+        coef, intercept = solution.over_all_features(problem.design.n_features)[:2]
+        lost = falls_forever(problem, penalty, coef, problem.predict(coef, intercept))
+        solution.status[lost[..., 0, 0]] = Status.UNBOUNDED
+    if penalty.convex:
+        recheck(problem, penalty, solution, settings.tol)
+    return solution
+
+
+def _solve_directly(
+    model: LeastSquares,
+    penalty: Penalty,
+    rates: np.ndarray,
+    lams: np.ndarray,
+    settings: Settings,
+    progress: Progress,
+) -> Solution:
     problem = model.problem
     folds = np.arange(problem.n_folds)
     coef = np.stack([solve_ridge(model, fold, rates[fold]) for fold in folds.tolist()])
     intercept = np.repeat(problem.null_intercept, len(lams), axis=1)
     fits = WorkingSet(everything(len(folds), coef.shape[-1]), coef, coef, intercept, coef)
     evaluation = model.evaluate(folds, fits, np.zeros(0, int))
-    gap, residual, status = (
+    gap, _, status = (
         field[..., 0, 0]
         for field in certify(
             penalty, coef, evaluation, model.curvature, problem.null_objective, settings.tol
         )
     )
     solution = Solution(coef, intercept, gap, status, np.zeros_like(status))
-    # An eigendecomposition loses the small columns when units differ wildly: iterate from there.
-    suspect = (status != Status.CONVERGED) | (residual > 1e-9) | np.isnan(gap)
-    for lane in np.flatnonzero(suspect.any(axis=0)):
+    for lane in np.flatnonzero(status.any(axis=0)):  # iterate on where rounding left it short
         one = slice(lane, lane + 1)
         refined = follow_path(
             model,
@@ -162,6 +176,7 @@ def _solve(
             solution.select(lams=one),
             unheard,
         ).over_all_features(coef.shape[-1])
+        recheck(problem, lanes.select(penalty, lams=one), refined, settings.tol)
         for field, better in zip(solution[:-1], refined[:-1], strict=True):
             field[:, one] = better
     progress(status.size)

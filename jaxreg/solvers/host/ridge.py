@@ -1,12 +1,18 @@
 """Ridge and least squares without iteration: one decomposition serves every lambda."""
 
-import numpy as np
+import math
 
+import numpy as np
+import scipy.linalg
+
+from jaxreg.designs import Matrix
+from jaxreg.linalg import graded_svd
 from jaxreg.penalties import Penalty
 from jaxreg.solvers.host.hessians import Factored
 from jaxreg.solvers.host.models import LeastSquares
 
 _MAX_DECOMPOSITION = 5000
+_SMALLEST_SHARE = 1e-8  # of a Gram matrix's scale; a smaller eigenvalue has under eight digits
 
 
 def decomposable_rates(model: LeastSquares, penalty: Penalty, n_lams: int) -> np.ndarray | None:
@@ -20,7 +26,7 @@ def decomposable_rates(model: LeastSquares, penalty: Penalty, n_lams: int) -> np
     if rates is None or rates.shape[2] > 1 or min(n, p) > _MAX_DECOMPOSITION:
         return None
     needs_dense_columns = p > n or not rates.all()
-    if needs_dense_columns and n * p > 2**23 + matrix.n_stored:
+    if needs_dense_columns and not _may_be_dense(matrix):
         return None
     rates = np.broadcast_to(rates, (model.problem.n_folds, n_lams, 1, rates.shape[-1]))
     finite = np.where(np.isinf(rates), 0, rates)
@@ -42,30 +48,55 @@ def solve_ridge(model: LeastSquares, fold: int, rates: np.ndarray) -> np.ndarray
     ridged = strengths.ravel() > 0
     if not kept.any():
         return coef
+
+    def columns() -> np.ndarray:
+        return problem.design.take(np.flatnonzero(kept)).columns()[0, 0] * root_weights
+
     if ridged.any():
         unit = kept * np.sqrt(strengths[0, 0] / np.where(kept, rates[0, 0], 1))
-        hessian = model.whole_hessian(fold)
+        hessian, shifts = model.whole_hessian(fold), strengths[ridged]
         if isinstance(hessian, Factored):
             factor = hessian.factor[0] * unit[:, None]
-            dual = _spectral_solve(factor.T @ factor, target, strengths[ridged])
+            dual, lost = _shifted_solves(factor.T @ factor, target, shifts)
             solved = (dual.reshape(-1, dual.shape[-1]) @ factor.T).reshape(len(dual), -1, p)
         else:
             gram = hessian.matrix[0] * unit * unit[:, None]
-            solved = _spectral_solve(gram, model.null_pull[fold, 0] * unit, strengths[ridged])
+            solved, lost = _shifted_solves(gram, model.null_pull[fold, 0] * unit, shifts)
+        if lost.any() and _may_be_dense(problem.design.matrix):
+            left, singular, right = graded_svd(columns().T * unit[kept])
+            shrunk = (target @ left) * singular / (singular**2 + shifts[lost])
+            solved[np.ix_(lost, np.arange(len(target)), kept)] = shrunk @ right.T
         coef[ridged] = solved * unit
     if not ridged.all():
-        columns = problem.design.take(np.flatnonzero(kept)).columns()[0, 0] * root_weights
-        coef[np.ix_(~ridged, range(len(target)), kept)] = _least_squares(columns, target)
+        coef[np.ix_(~ridged, range(len(target)), kept)] = _least_squares(columns(), target)
     return coef
 
 
-def _spectral_solve(gram: np.ndarray, right: np.ndarray, strengths: np.ndarray) -> np.ndarray:
-    if len(strengths) == 1:
-        strength = max(strengths.item(), 1e-15 * gram.max())  # less would vanish in the sum
-        return np.linalg.solve(gram + strength * np.eye(len(gram)), right.T).T[None]
-    values, vectors = np.linalg.eigh(gram)
-    rotated = (right @ vectors) / (np.maximum(values, 0) + strengths)
-    return (rotated.reshape(-1, len(gram)) @ vectors.T).reshape(rotated.shape)
+def _may_be_dense(matrix: Matrix) -> bool:
+    return math.prod(matrix.shape) <= 2**23 + matrix.n_stored
+
+
+def _shifted_solves(
+    gram: np.ndarray, right: np.ndarray, shifts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Solve with ``gram + shift * I`` for each shift; also say where rounding swamps the answer."""
+    lost, solved = np.ones(len(shifts), bool), np.zeros((len(shifts), *right.shape))
+    if len(shifts) > 1:
+        values, vectors = np.linalg.eigh(gram)
+        shifted = np.maximum(values, 0) + shifts
+        rotated = (right @ vectors) / shifted
+        solved = (rotated.reshape(-1, len(gram)) @ vectors.T).reshape(rotated.shape)
+        lost = shifted[:, 0, 0] < _SMALLEST_SHARE * values[-1]
+    # Eigenvalues are lost where columns differ in scale, but a Cholesky factor is not.
+    for lane in np.flatnonzero(lost):
+        system = gram + shifts[lane] * np.eye(len(gram))
+        try:
+            upper = np.linalg.cholesky(system).T
+        except np.linalg.LinAlgError:
+            continue
+        solved[lane] = scipy.linalg.cho_solve((upper, False), right.T, check_finite=False).T
+        lost[lane] = (upper.diagonal() ** 2 < _SMALLEST_SHARE * system.diagonal()).any()
+    return solved, lost
 
 
 def _least_squares(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
