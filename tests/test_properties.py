@@ -1,5 +1,7 @@
 """What must hold for every loss, penalty and design. Each seed is another combination."""
 
+import pickle
+
 import cvxpy as cp
 import jax
 import numpy as np
@@ -26,7 +28,11 @@ def assert_same_solution(case, fit, expected, atol=1e-5):
     assert fit.converged
     assert_allclose(*(case.slopes(case.eta(each)) for each in (fit, expected)), atol=atol)
     constrains = case.penalty in ("box", "bounded lasso", "l1 ball")
-    if not constrains:
+    # Standardizing has no scale to give a constant column that a penalty ties to its neighbours.
+    if not (
+        constrains
+        or (case.standardize and case.penalty in ON_A_LINE and case.X.std(axis=0).min() < 1e-9)
+    ):
         costs = (case.family(case.lam)(case.coef(each) * case.scale) for each in (fit, expected))
         assert_allclose(*costs, atol=atol)
 
@@ -174,3 +180,62 @@ def test_vmap_equals_a_loop(seed, x64):
     for i, (w, lam) in enumerate(zip(weights, lams, strict=True)):
         one = case.but(weights=w, lam=lam)
         assert_same_solution(one, jax.tree.map(lambda leaf, i=i: leaf[i], fits), one.fit())
+
+
+def _tall(seed):
+    return scenario(seed, shape=(70, 7)).but(fit_intercept=True), np.random.default_rng(seed)
+
+
+def _on_a_grid(values):
+    """Rounded so that adding a huge whole number rounds nothing more."""
+    return np.round(values * 4096) / 4096 if values.dtype.kind == "f" else values
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+def test_huge_means_change_only_the_intercept(seed):
+    case, rng = _tall(seed + 8_000_000)
+    case = case.but(**{name: _on_a_grid(getattr(case, name)) for name in ("X", "y", "offset")})
+    shift = np.round(rng.choice([0, 1], 7) * 10 ** rng.uniform(3, 11, 7))
+    level = 1e11 if case.loss in ("squared", "huber") else 0
+    X = (case.X + shift) * (case.weights > 0)[:, None]
+    moved = case.but(X=scipy.sparse.csr_array(X) if seed % 2 else X, y=case.y + level)
+    fit, expected = moved.fit(), case.fit()
+    assert fit.converged
+    centred = case.X - case.shares @ case.X
+    counted = centred[case.weights > 0]
+    assert_allclose(*(_contrasts(counted @ case.coef(each)) for each in (fit, expected)), atol=1e-5)
+
+
+def _contrasts(eta):
+    return eta - eta[:, :1] * (eta.shape[1] > 1)
+
+
+@pytest.mark.parametrize("seed", seeds(12))
+def test_float32_beside_float64_in_either_mode_and_through_a_pickle(seed):
+    case, rng = _tall(seed + 9_000_000)
+    level = rng.choice([0, 1e9]) if case.loss in ("squared", "huber") else 0
+    narrow = case.but(X=case.X.astype(np.float32), y=case.y + level)
+    expected = narrow.but(X=narrow.X.astype(float)).fit()
+    for wide in rng.permutation([False, True]).tolist():
+        with jax.enable_x64(wide):
+            stored = pickle.dumps(narrow.fit())
+        with jax.enable_x64(not wide):
+            predicted = np.asarray(pickle.loads(stored).linear_predictor(narrow.X, 0), float)
+        assert_allclose(
+            predicted - level, expected.linear_predictor(narrow.X, 0) - level, atol=1e-4
+        )
+
+
+@pytest.mark.parametrize("seed", seeds(5))
+def test_gradients_at_a_constant_column_match_differences(seed, x64):
+    case = scenario(seed + 10_000_000, ["ridge"], shape=(50, 7)).but(
+        standardize=False, fit_intercept=True
+    )
+    direction = np.random.default_rng(seed).standard_normal(case.X.shape)
+    assert case.X.std(axis=0).min() < 1e-9
+
+    def coef(length):
+        return case.but(X=case.X + length * direction).fit().coef
+
+    expected = (np.asarray(coef(1e-4)) - np.asarray(coef(-1e-4))) / 2e-4
+    assert_allclose(jax.jacfwd(coef)(0.0), expected, atol=1e-4 * abs(expected).max())

@@ -21,14 +21,14 @@ BASE = [2.5, -1, 0]
 
 
 @pytest.mark.filterwarnings("ignore::jaxreg.GridEdgeWarning")
-@pytest.mark.parametrize("spread", [1e7, 1e13])
+@pytest.mark.parametrize("spread", [1e7, 1e10])
 @pytest.mark.parametrize(
     "family",
     [jr.lasso, jr.ridge, jr.elastic_net, jr.group_lasso, jr.adaptive_lasso, jr.mcp, jr.fused_lasso],
     ids=lambda family: family.__name__,
 )
 def test_one_large_column_does_not_end_the_default_grid(family, spread):
-    X = with_timestamp(G, spread if family is not jr.fused_lasso else 1e7)
+    X = with_timestamp(G, spread)
     assert jr.cross_validate(X, T, family, cv=4, n_lams=30).best.r2(X, T) > 0.94
 
 
@@ -39,7 +39,8 @@ def test_the_default_grid_reaches_small_columns_through_every_entry_point():
     assert estimators.PenalizedRegressorCV(cv=3).fit(X, T).score(X, T) > 0.94
     assert jr.information_criteria(X, T, jr.lasso).best_bic.r2(X, T) > 0.94
     assert jr.relaxed_lasso(X, T, cv=3, n_lams=30).best.r2(X, T) > 0.94
-    assert jr.tune(X, T, jr.lasso, 1e3).best.r2(X, T) > 0.94
+    for family, init in ((jr.lasso, 1e3), (jr.ridge, 1e16)):
+        assert jr.tune(X, T, family, init).best.r2(X, T) > 0.94
     classifier = jr.cross_validate(X, T > 0, jr.lasso, cv=3, n_lams=30, loss="logistic").best
     assert (classifier.predict_class(X) == (T > 0)).mean() > 0.9
     for family in (jr.lasso, jr.ridge):

@@ -28,7 +28,7 @@ from jaxreg.fitting.inputs import Data
 from jaxreg.fitting.lambda_grid import NullFit, UsualRatio
 from jaxreg.fitting.notices import (
     ConvergenceWarning,
-    doubt_of_users_code,
+    doubts_about,
     warn,
     warn_if_unconverged,
 )
@@ -276,7 +276,8 @@ class Job:
         if not self._pilots.converged:
             warn("The adaptive lasso's pilot fit did not converge.", ConvergenceWarning)
         loss, settings = self.data.loss, self.solver.settings(penalty)
-        warn_if_unconverged(status, gap, n_iter, settings, loss, doubt_of_users_code(loss, penalty))
+        doubts = functools.partial(doubts_about, self.solver.problem, penalty)
+        warn_if_unconverged(status, gap, n_iter, settings, loss, doubts)
 
     def as_path(self, solution: Solution, lams: Array) -> Path:
         """The last fold's fits, in the units of X."""

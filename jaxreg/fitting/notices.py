@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +12,7 @@ from jaxreg.backend import Array, is_traced, stop_gradient
 from jaxreg.fitting.conventions import CONVENTIONS
 from jaxreg.losses import Loss
 from jaxreg.penalties import Penalty
-from jaxreg.problem import Status
+from jaxreg.problem import Problem, Status
 from jaxreg.solvers.solution import Settings
 
 
@@ -39,7 +40,12 @@ def _worst_over_batch(size: int, batched: list[bool], values: Array) -> tuple[Ar
 
 
 def warn_if_unconverged(
-    status: Array, gap: Array, n_iter: Array, settings: Settings, loss: Loss | None, doubt: str
+    status: Array,
+    gap: Array,
+    n_iter: Array,
+    settings: Settings,
+    loss: Loss | None,
+    doubts: Callable[[], str],
 ) -> None:
     """Name the cause. Under vmap one warning covers the batch; under jit nothing is known yet."""
     reports = stop_gradient((status, gap, n_iter))
@@ -50,6 +56,7 @@ def warn_if_unconverged(
     status = np.asarray(reports[0])
     if not status.any():
         return
+    doubt = doubts()
     failed, advice = status != Status.CONVERGED, ""
     if status.max() == Status.INVALID:
         cause = "the input holds NaN, an infinite value, or a negative weight or lam"
@@ -75,9 +82,12 @@ def warn_if_unconverged(
     warn(f"{share} did not converge: {cause}{detail}. {advice}".strip(), ConvergenceWarning)
 
 
-def doubt_of_users_code(loss: Loss, penalty: Penalty) -> str:
-    """What is taken on trust about a user's functions, and so may be why a fit stalls."""
-    doubts = []
+def doubts_about(problem: Problem, penalty: Penalty) -> str:
+    """Why a fit may have stalled: a user's functions, which are taken on trust, or its scales."""
+    doubts, loss, curvature = [], problem.loss, problem.curvature
+    coupled = penalty.coupling != "entry" and not is_traced(curvature)
+    if coupled and curvature.max() > 1e6 * curvature.min():
+        doubts.append("The penalty couples columns of very different scales: try standardize=True.")
     if not loss.portable:
         doubts.append("A custom loss must be smooth and convex: one with a kink cannot be solved.")
     if any(term.kind == "smooth" for term in penalty.terms):

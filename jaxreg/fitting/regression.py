@@ -25,7 +25,7 @@ def fit(X: Any, y: Any, penalty: Penalty, **options: Unpack[Options]) -> Fit:
         penalty: for example ``jaxreg.lasso(0.1)``.
         loss: a loss's name or a loss object; ``"squared"`` by default.
         sample_weight: one nonnegative weight per row. Only their ratios matter.
-        offset: added to the linear predictor.
+        offset: added to the linear predictor. The fit then needs an offset to predict.
         fit_intercept: true by default.
         standardize: penalize the coefficients of columns scaled to unit weighted standard
             deviation. Results are in the original units either way. False by default.
@@ -61,8 +61,8 @@ def path(
             geometrically from the smallest lambda that gives the null fit. If lambda is the bound
             of a constraint, they rise evenly to the bound that a nearly unpenalized fit needs.
         min_ratio: the default grid's smallest lambda over its largest. By default 1e-2 with
-            more features than rows and 1e-4 otherwise, or less for a penalty that is still strong
-            there; 1e-2 for bounds.
+            more features than rows and 1e-4 otherwise, or less where the penalty is still strong
+            there, as on columns of small scale; 1e-2 for bounds.
     """
     with computation() as mode:
         job = Job(mode, check_data(mode, X, y, options), options)

@@ -24,7 +24,10 @@ from jaxreg.problem import Status
 from jaxreg.solvers.solution import Settings
 from jaxreg.storage import Stored
 
-_DOUBT = "Check that fun is smooth and has a minimum; kinks belong in the penalty."
+_DOUBT = (
+    "Check that fun is smooth and has a minimum, and that the coordinates which one prox couples, "
+    "as in a group, have similar scales."
+)
 
 
 @pytree
@@ -93,7 +96,7 @@ def minimize(
         flat, (status, n_iter, _) = implicit.with_derivative(solve, programs.tangent, task)
         if not mode.transformed and status == Status.INVALID:
             raise ValueError("fun or its gradient is not finite at x0")
-        warn_if_unconverged(status, np.nan * status, n_iter, settings, None, _DOUBT)
+        warn_if_unconverged(status, np.nan * status, n_iter, settings, None, lambda: _DOUBT)
         x, value = programs.finish(task, flat)
         return mode.deliver(Minimum(x, value, status == Status.CONVERGED, n_iter), dtype)
 

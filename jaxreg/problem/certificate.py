@@ -135,12 +135,15 @@ def certify(
     null: Array,
     tol: Array,
     residual: Array | None = None,
+    graded: bool = False,
 ) -> Certificate:
     """Judge each lane against `tol`, relative to the null objective `null`.
 
     A small gap alone would allow coefficient errors near its square root, so the residual must be
     small too; where no gap exists it must be smaller still. A solver that splits the penalty
-    passes its own `residual`, since there is no prox to compute one with.
+    passes its own `residual`, since there is no prox to compute one with. So does one whose prox
+    couples `graded` columns, of very different scales: the gradient's rounding in the large ones
+    would swamp both the prox and the gap.
     """
     xp = namespace(coef)
     if residual is None:
@@ -148,7 +151,7 @@ def certify(
     residual = xp.maximum(residual, xp.sqrt(evaluation.decrement)) / xp.sqrt(2 * null)
     gap = duality_gap(penalty, coef, evaluation, curvature, null) / null
     strict = tol * (GAPLESS_STRICTNESS if coef.dtype == np.float64 else 0.2)
-    if not penalty.has_tight_gap:
+    if graded or not penalty.has_tight_gap:
         gap = xp.where((gap > tol) & (residual <= strict), xp.nan, gap)
     converged = xp.where(xp.isnan(gap), residual <= strict, (gap <= tol) & (residual <= tol))
     status = xp.where(converged, Status.CONVERGED, Status.UNFINISHED)

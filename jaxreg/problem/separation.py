@@ -12,6 +12,7 @@ from jaxreg.problem.problem import Problem
 
 _FLAT = 1e-6  # the loss's curvature, as a share of that at the null fit
 _SATURATED = 12.0  # the spread of predictors that it takes to flatten a loss so much
+_OUTLYING = 1e3  # median distances from a column's median
 _FAR = 2.0**20
 _MAX_ENTRIES = 2**25
 
@@ -78,9 +79,13 @@ def _has_flat_direction(
     null_eta = problem.null_intercept[0, 0] + np.zeros_like(eta)
     null_eta = null_eta if problem.offset is None else null_eta + problem.offset
     weights = problem.weights[0, 0]
-    here, null = (
-        hessian(problem.loss, at, problem.y, weights, columns, outputs) for at in (eta, null_eta)
-    )
+    here = hessian(problem.loss, eta, problem.y, weights, columns, outputs)
+    # One far outlier would make the null fit's curvature huge, and any sound fit flat beside it.
+    counted = columns[:, weights[0] > 0]
+    distance = abs(columns - np.median(counted, axis=1, keepdims=True))
+    usual = np.median(distance[:, weights[0] > 0], axis=1, keepdims=True)
+    weights = weights * ~((distance > _OUTLYING * usual) & (usual > 0)).any(axis=0)
+    null = hessian(problem.loss, null_eta, problem.y, weights, columns, outputs)
     unit = 1 / np.sqrt(np.maximum(null.diagonal(), 1e-300))
     values, vectors = np.linalg.eigh(null * unit * unit[:, None])
     real = values > 1e-7 * values[-1]

@@ -54,6 +54,14 @@ class Objective:
             return False
         return True
 
+    def holds_back(self) -> bool:
+        """Whether the latest fits leave some column, in its own units, far from unpenalized."""
+        if not self._recent:
+            return False
+        problem = self.criterion.job.problem
+        gradient = problem.gradient(*self._recent[-1][1][:2])[0]
+        return bool((gradient**2 / (2 * problem.curvature * problem.null_objective)).max() > 1e-3)
+
     def _scored_penalty(self, params: Any) -> Penalty:
         penalty = self.criterion.job.one_lane(self._make_penalty(params), "make_penalty(params)")
         factor = self.criterion.factor

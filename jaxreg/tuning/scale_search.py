@@ -11,6 +11,7 @@ from jaxreg.tuning.objective import Objective, Trial
 _SPACING = np.log(2.0)
 _MAX_POINTS = 60
 _NULL_SIZE = 1e-3
+_UNEQUAL = 1e4  # a ratio of columns' curvatures
 _EARNING = 0.003  # the relative gain that a halving must bring once the fit has stopped growing
 
 
@@ -33,6 +34,11 @@ def best_scale(objective: Objective, start: Trial, direction: np.ndarray) -> Tri
     def lowest() -> int:
         return min(grid, key=handicapped)
 
+    # A huge column enters long before the others. In between, the criterion is level or worse,
+    # which is no reason to stop.
+    curvature = objective.criterion.job.problem.curvature
+    unequal = curvature.max() > _UNEQUAL * curvature.min()
+
     for sign in (1, -1):
         index, last, stride, strikes = 0, start, 1, 0.0
         for _ in range(_MAX_POINTS):
@@ -51,7 +57,9 @@ def best_scale(objective: Objective, start: Trial, direction: np.ndarray) -> Tri
                 clearly = trial.loss - best > (0.03 if sign < 0 else 0.1) * abs(best)
                 strikes += 1 if clearly else 0.4 * (sign < 0)
             if strikes >= 2 or (sign < 0 and steady and not null):
-                break
+                if not (sign < 0 and unequal and objective.holds_back()):
+                    break
+                steady = True
             last, stride = trial, 3 if steady or null else 1
     for _ in range(2):  # fill in what long strides skipped
         centre = lowest()

@@ -10,6 +10,7 @@ from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Status, certify, free_features
 from jaxreg.solvers.host import working_set as sets
 from jaxreg.solvers.host.effort import Campaign, Effort
+from jaxreg.solvers.host.graded import is_graded
 from jaxreg.solvers.host.models import Model
 from jaxreg.solvers.host.threads import checkpoint
 from jaxreg.solvers.host.working_set import WorkingSet
@@ -62,22 +63,23 @@ class Block:
         """Start from `fits`, of the given `quality`; exact ones are checked before any solving."""
         model, p, penalty = self._model, self._p, self._restricted(fits.features)
         gapless = not (penalty.convex and model.problem.loss.has_gap) or len(penalty.pieces) > 1
+        graded = is_graded(self._penalty, model.curvature)
         rough = quality == "cold" and fits.features.shape[1] < p
-        campaign = Campaign(self._settings, fits.coef.shape[:2], gapless, rough)
+        campaign = Campaign(self._settings, fits.coef.shape[:2], gapless or graded, rough)
         while True:
             checkpoint()
             folds = self._folds
             null, curvature = model.problem.null_objective[folds], model.curvature[folds]
-            effort = campaign.effort(null, sets.gather(curvature, fits.features))
+            effort = campaign.effort(null, sets.gather(curvature, fits.features), graded)
             if quality == "exact":
-                error, split_residual, spent, quality = (
+                error, own_residual, spent, quality = (
                     0 * effort.aim,
                     None,
                     np.ones(1, int),
                     "near",
                 )
             else:
-                fits, error, split_residual, spent = self._improve(penalty, fits, effort)
+                fits, error, own_residual, spent = self._improve(penalty, fits, effort)
             campaign.n_iter += spent
 
             evaluation = model.evaluate(folds, fits, self._free)
@@ -91,7 +93,7 @@ class Block:
             # Features outside a complete set are under their thresholds and add nothing to the gap.
             local = evaluation._replace(pull=fits.pull)
             gap, residual, status = certify(
-                penalty, fits.coef, local, curvature, null, self._settings.tol, split_residual
+                penalty, fits.coef, local, curvature, null, self._settings.tol, own_residual, graded
             )
             gap[~choice.complete], status[~choice.complete] = np.nan, Status.UNFINISHED
             if campaign.stalls > 1 and model.problem.loss.unbounded_fit and not penalty.convex:
@@ -135,5 +137,7 @@ class Block:
         if penalty.coupling == "entry":
             coef[coef * coef * effort.curvature < 1e-30 * effort.null] = 0
         fits = fits._replace(coef=coef, intercept=intercept, drift=drift)
-        split = len(penalty.pieces) > 1
-        return fits, error, lane_max(residual / np.sqrt(effort.curvature)) if split else None, spent
+        if len(penalty.pieces) == 1 and not effort.graded:
+            return fits, error, None, spent
+        own = lane_max(effort.beyond_rounding(residual) / np.sqrt(effort.curvature))
+        return fits, error, own, spent

@@ -23,19 +23,27 @@ _STRIDE = 2  # iterations between them
 
 
 class DouglasRachford:
-    def __init__(self, hessian: Stored, penalty: Penalty, metric: np.ndarray, stalls: int):
+    def __init__(
+        self, hessian: Stored, penalty: Penalty, metric: np.ndarray, stalls: int, rough: bool = True
+    ):
         """After `stalls` unfinished rounds it remembers more iterates, and then uses float64."""
         self._snapshots = _SNAPSHOTS * min(1 + 2 * stalls, 8)
         self.cycle_length = self._snapshots * _STRIDE
         self._hessian, self._metric, self._root = hessian, metric, np.sqrt(metric)
         # Concavity makes the prox's reflection expand, which more averaging must make up for.
         self._relaxation = _RELAXATION if penalty.convex else _CONCAVE_RELAXATION
-        self._reflect = hessian.reflection(metric, self._relaxation, rough=stalls < 2)
+        self._resolve = hessian.resolvent(metric, 2 * self._relaxation, rough and stalls < 2)
         self._pieces, self._convex = penalty.pieces, penalty.convex
         self._proximals = [piece.proximal_map(len(self._pieces) / metric) for piece in self._pieces]
 
     def restart(self, coef: np.ndarray, subgradient: np.ndarray) -> None:
         self._state = self._spread(coef + subgradient / self._metric)
+        self._reach = np.full((), _FIRST_REACH)
+
+    def take_over(self, other: "DouglasRachford") -> None:
+        """Go on from each piece's point and subgradient in a splitting with another metric."""
+        points = other._proximal(other._state)
+        self._state = points + (other._state - points) * (other._metric / self._metric)
         self._reach = np.full((), _FIRST_REACH)
 
     def current(self) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
@@ -96,19 +104,18 @@ class DouglasRachford:
 
     def _iteration(self, pull: np.ndarray) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         """One relaxed step, written so that the inverse acts on a vector that tends to zero."""
-        base, shift = self._merge(self._points), pull / self._metric
-        centre, constant = base - shift, self._spread(self._relaxation * (base + shift))
+        base, stride = self._merge(self._points), 2 * self._relaxation
+        centre, constant = base - pull / self._metric, self._spread(stride * base)
 
         def advance(state: np.ndarray, points: np.ndarray) -> np.ndarray:
             reflected = points * 2
             reflected -= state
             merged = self._merge(reflected)
-            following = (1 - self._relaxation) * state
-            if merged is not reflected:
-                following += self._relaxation * (self._spread(merged) - reflected)
-            following += constant
             merged -= centre
-            following += self._spread(self._reflect(merged))
+            following = points * -stride
+            following += constant
+            following += self._spread(self._resolve(merged))
+            following += state
             return following
 
         return advance

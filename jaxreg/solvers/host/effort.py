@@ -11,6 +11,7 @@ from jaxreg.solvers.solution import Settings
 _EPS = float(np.finfo(float).eps)
 _MAX_IDLE_ROUNDS = 8
 _ROUGH_AIM = 1e-3  # enough while a cold start is still finding its features
+_MOST_ROUNDING = 1e-5  # of a residual; the objective feels only its square
 _POLISH = 1e-5  # times the tolerance
 
 
@@ -31,18 +32,28 @@ class Effort(NamedTuple):
     curvature: np.ndarray  # the units of the residual
     stalls: int  # earlier rounds that ran out of iterations on these lanes
     max_iter: int
+    graded: bool = False  # whether the prox couples columns of very different scales
+
+    def beyond_rounding(self, residual: np.ndarray) -> np.ndarray:
+        """A prox rounds all that it couples alike, and a huge column's gradient magnifies that."""
+        if not self.graded:
+            return residual
+        size = np.sqrt(self.curvature)
+        share = np.minimum(64 * _EPS * size / size.min(axis=-1, keepdims=True), _MOST_ROUNDING)
+        return np.maximum(residual - share * size * np.sqrt(2 * self.null), 0)
 
     def error(self, coef: np.ndarray, residual: np.ndarray) -> np.ndarray:
         """A cheap stand-in for the certificate: at most 1 where the aim, or rounding, is met."""
         size, reach, coef = np.sqrt(self.curvature), np.sqrt(2 * self.null), abs(coef)
-        gap = lane_max(residual) * lane_sum(coef) * (1.5 / self.null)
+        residual = self.beyond_rounding(residual)
+        gap = 0.0 if self.graded else lane_max(residual) * lane_sum(coef) * (1.5 / self.null)
         scaled = lane_max(residual / size) / reach
         rounding = 2 * _EPS * (1 + lane_sum(size * coef) / reach)
         return np.minimum(np.maximum(gap, scaled) / self.aim, scaled / rounding)
 
-    def select(self, folds: slice) -> "Effort":
+    def select(self, folds: slice | np.ndarray) -> "Effort":
         aim, null, curvature = self.aim[folds], self.null[folds], self.curvature[folds]
-        return Effort(aim, null, curvature, self.stalls, self.max_iter)
+        return self._replace(aim=aim, null=null, curvature=curvature)
 
 
 class Campaign:
@@ -55,9 +66,11 @@ class Campaign:
         self._idle, self._best = 0, np.inf
         self.stalls, self.n_iter = 0, np.zeros(lanes[0], int)
 
-    def effort(self, null: np.ndarray, curvature: np.ndarray) -> Effort:
+    def effort(self, null: np.ndarray, curvature: np.ndarray, graded: bool) -> Effort:
         aim = np.maximum(self._aim, _ROUGH_AIM) if self._rough else self._aim
-        return Effort(aim, null, curvature, self.stalls, self._max_iter - int(self.n_iter.max()))
+        return Effort(
+            aim, null, curvature, self.stalls, self._max_iter - int(self.n_iter.max()), graded
+        )
 
     def review(
         self, status: np.ndarray, residual: np.ndarray, error: np.ndarray, grew: np.ndarray

@@ -31,8 +31,8 @@ class Gram(NamedTuple):
         flat = v.reshape(len(v), -1, v.shape[-1])
         return times_transposed(flat, self.matrix).reshape(v.shape)
 
-    def reflection(self, metric: np.ndarray, factor: float, rough: bool) -> LinearMap:
-        """The map ``factor * (2 (H + R)^-1 R - I)`` for the diagonal matrix R = `metric`.
+    def resolvent(self, metric: np.ndarray, factor: float, rough: bool) -> LinearMap:
+        """The map ``factor * (H + R)^-1 R`` for the diagonal matrix R = `metric`.
 
         `rough` allows float32, for a caller that corrects its errors.
         """
@@ -43,9 +43,8 @@ class Gram(NamedTuple):
         balanced /= root.mT
         diagonal_of(balanced)[:] += 1
         matrix = invert(balanced)
-        matrix *= 2 * factor / root
+        matrix *= factor / root
         matrix *= root.mT
-        diagonal_of(matrix)[:] -= factor
         return lambda v: times(v.astype(dtype, copy=False), matrix)
 
 
@@ -61,20 +60,20 @@ class Factored(NamedTuple):
         inside = times(v.reshape(len(v), -1, v.shape[-1]), self.factor)
         return times_transposed(inside, self.factor).reshape(v.shape)
 
-    def reflection(self, metric: np.ndarray, factor: float, rough: bool) -> LinearMap:
+    def resolvent(self, metric: np.ndarray, factor: float, rough: bool) -> LinearMap:
         root = np.sqrt(metric)
         dtype = _working_dtype(self.diagonal() / metric, root, rough)
         balanced = (self.factor / root[:, 0].mT).astype(dtype, copy=False)
         kernel = balanced.mT @ balanced
         diagonal_of(kernel)[:] += 1
         thin = balanced @ inverse_cholesky(kernel).mT
-        into, back = thin * root[:, 0].mT.astype(dtype), thin.mT * (2 * factor / root[:, 0])
+        into, back = thin * root[:, 0].mT.astype(dtype), thin.mT * (factor / root[:, 0])
         back = back.astype(dtype, order="C")
 
-        def reflect(v: np.ndarray) -> np.ndarray:  # by the Woodbury identity
+        def resolve(v: np.ndarray) -> np.ndarray:  # by the Woodbury identity
             return factor * v - times(times(v.astype(dtype, copy=False), into), back)
 
-        return reflect
+        return resolve
 
 
 class Coupled(NamedTuple):
@@ -90,9 +89,9 @@ class Coupled(NamedTuple):
     def product(self, v: np.ndarray) -> np.ndarray:
         return self.gram.product(v.reshape(*v.shape[:2], 1, -1)).reshape(v.shape)
 
-    def reflection(self, metric: np.ndarray, factor: float, rough: bool) -> LinearMap:
-        reflect = self.gram.reflection(np.tile(metric, self.n_outputs), factor, rough)
-        return lambda v: reflect(v.reshape(*v.shape[:2], 1, -1)).reshape(v.shape)
+    def resolvent(self, metric: np.ndarray, factor: float, rough: bool) -> LinearMap:
+        resolve = self.gram.resolvent(np.tile(metric, self.n_outputs), factor, rough)
+        return lambda v: resolve(v.reshape(*v.shape[:2], 1, -1)).reshape(v.shape)
 
 
 class MatrixFree(NamedTuple):

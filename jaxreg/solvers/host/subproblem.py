@@ -11,12 +11,15 @@ from jaxreg.solvers.host import multipliers, threads
 from jaxreg.solvers.host.active_set import active_set
 from jaxreg.solvers.host.douglas_rachford import DouglasRachford
 from jaxreg.solvers.host.effort import Effort
+from jaxreg.solvers.host.graded import through_scales
 from jaxreg.solvers.host.hessians import Gram, Hessian, MatrixFree
 from jaxreg.solvers.host.metric import evened, splitting_metric
 from jaxreg.solvers.host.working_set import WorkingSet
-from jaxreg.solvers.proximal_gradient import Composite, proximal_gradient
+from jaxreg.solvers.proximal_gradient import Composite, proximal_gradient, where
 
 _MAX_CYCLES = 8  # before the working set and the step sizes are reconsidered
+_CYCLES_PER_SCALE = 3
+_MAX_GRADED_STEPS = 3000
 
 
 class Outcome(NamedTuple):
@@ -49,6 +52,8 @@ class Subproblem:
             return self._descend(linear, effort)
         if multipliers.pays(self._penalty, self._coef[0, 0].size, effort.stalls):
             return self._by_multipliers(linear, effort)
+        if effort.graded:
+            return self._split_across_scales(linear, effort)
         n_lanes, n_iter = math.prod(self._coef.shape[:2]), 0
         if not (
             self._splitting is None and self._newton_is_cheaper(n_lanes, 4 + 9 * effort.stalls**2)
@@ -131,6 +136,28 @@ class Subproblem:
         slowest = worst > 1 and effort.stalls % 3 == 2  # at times, suit the slowest mode alone
         drift = _largest(coef - (before if slowest else self._start.coef), error)
         return Outcome(coef, subgradient, disagreement, residual, error, drift, n_iter), hand_over
+
+    def _split_across_scales(self, linear: np.ndarray, effort: Effort) -> Outcome:
+        """Each lane keeps its best point, since the next scale's steps may round it away."""
+        hessian, n_iter, best = self._hessian, 0, None
+        assert not isinstance(hessian, MatrixFree)
+        pull = linear - hessian.product(self._coef)
+        for splitting in through_scales(hessian, self._penalty, self._diagonal, self._coef, pull):
+            threads.checkpoint()
+            for cycle in range(_CYCLES_PER_SCALE + 1):
+                coef, subgradient, disagreement = splitting.current()
+                pull = linear - hessian.product(coef)
+                residual = abs(pull - subgradient) + disagreement
+                error = np.nan_to_num(effort.error(coef, residual), nan=np.inf)
+                found = (splitting.feasible(coef), subgradient, disagreement, residual, error)
+                best = found if best is None else where(error < best[-1], found, best)
+                if best[-1].max() <= 1 or n_iter >= min(effort.max_iter, _MAX_GRADED_STEPS):
+                    self._coef = best[0]
+                    return Outcome._make([*best, self._start.drift, n_iter])
+                if cycle < _CYCLES_PER_SCALE:
+                    splitting.cycle(pull, splitting.cycle_length)
+                    n_iter += splitting.cycle_length
+        raise AssertionError("the scales never end")
 
     def _newton_is_cheaper(self, n_lanes: int, n_cycles: float) -> bool:
         """Compare rough costs, in microseconds, with a cycle as ten iterations.

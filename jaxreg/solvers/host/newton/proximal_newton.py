@@ -102,9 +102,7 @@ class GeneralLoss(Model):
                 problem if everyone else self._on(folds[own], start.features[own]),
                 jax.tree.map(teams.pick, penalty),
                 WorkingSet(start.features[own], *fits, result.drift[own]),
-                Effort(
-                    effort.aim[teams], effort.null[own], effort.curvature[own], effort.stalls, left
-                ),
+                effort.select(own)._replace(aim=effort.aim[teams], max_iter=left),
                 form,
             )
 
