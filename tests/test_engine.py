@@ -61,7 +61,8 @@ def test_a_tableau_follows_sweeps_and_new_features():
 
     active, goal = rng.random((2, 4, 20)) < 0.5, rng.standard_normal((2, 4, 20))
     step = tableau.newton(ridge.repeat(4, axis=1), damping=0.0)
-    move, fall = step(active, goal, np.ones(1, bool))
+    move, fall = np.empty((2, *goal.shape))
+    step(active, goal.copy(), np.ones(1, bool), move, fall)
     hessian = columns[:, :20] @ columns[:, :20].mT + 0.5 * np.eye(20)
     assert_allclose(fall, move @ hessian, atol=1e-10)
     assert_allclose(np.where(active, fall, move), goal, atol=1e-10)

@@ -63,7 +63,7 @@ def test_boston_at_default_settings(boston, name, intercept, r2, mse, zeros):
     ("name", "params", "outputs"),
     [
         ("Ridge", {"alpha": 3.0, "solver": "cholesky"}, ()),
-        ("Ridge", {"alpha": [0.5, 30.0]}, (2,)),
+        ("Ridge", {"alpha": np.array([0.5, 30.0])}, (2,)),
         ("Ridge", {"positive": True, **TIGHT}, ()),
         ("Ridge", {}, (1,)),
         ("Lasso", {"alpha": 0.05, "fit_intercept": False, **TIGHT}, ()),

@@ -128,6 +128,10 @@ X = np.random.default_rng(0).standard_normal((30, 3)).astype("float32")
 LassoCV().fit(X, X[:, 0] + X[:, 1] ** 2).predict(X)
 from jax._src import xla_bridge
 assert not xla_bridge.backends_are_initialized()  # each joblib worker would claim GPU memory
+from threadpoolctl import threadpool_info
+limits, large = threadpool_info(), np.random.default_rng(0).standard_normal((600, 800))
+jr.cross_validate(large, large[:, 0], jr.lasso, [0.5], cv=3)
+assert threadpool_info() == limits
 terminal, errors = io.StringIO(), sys.stderr
 terminal.isatty = lambda: True
 for sys.stderr in (errors, terminal, None):

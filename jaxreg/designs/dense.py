@@ -10,6 +10,7 @@ from jaxreg.backend import Array, matmul, namespace, pytree
 from jaxreg.designs.panels import times_transposed
 
 _CACHE_ENTRIES = 2**16
+_SHORT_COLUMNS = 100  # gathering columns this short costs less than rearranging them all
 
 
 @pytree
@@ -74,7 +75,7 @@ class DenseMatrix:
 
     def by_column(self) -> Self:
         """The same values, stored so that gathering columns is fast."""
-        if self.values.flags.f_contiguous:
+        if self.values.flags.f_contiguous or self.shape[0] <= _SHORT_COLUMNS:
             return self
         copy = np.empty(self.shape, order="F")
         for start in range(0, len(copy), 128):  # a plain transposing copy misses the cache

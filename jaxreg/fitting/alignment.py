@@ -22,8 +22,7 @@ def check_row_order(**arguments: Any) -> None:
     indexed = [
         (name, value.index)
         for name, value in arguments.items()
-        if nw.dependencies.is_pandas_like_dataframe(value)
-        or nw.dependencies.is_pandas_like_series(value)
+        if hasattr(getattr(value, "index", None), "nlevels")  # a list's `index` is a method
     ]
     for i, (name, index) in enumerate(indexed):
         for first, other in indexed[:i]:

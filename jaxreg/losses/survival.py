@@ -25,6 +25,8 @@ from jaxreg.backend import (
 from jaxreg.losses.base import Loss, Response
 from jaxreg.losses.functions import running_sum
 
+_SMALLEST_TOTAL = 1e-30  # of a risk set, before gaps between predictors need shortening
+
 
 class _Events(NamedTuple):
     """The rows from latest to earliest, and at one time the censored rows before the events.
@@ -48,9 +50,12 @@ class _Events(NamedTuple):
     def denominators(self, risks: Array) -> Array:
         totals = running_sum(risks)
         at_risk = totals.take(self.after, axis=-1)
-        if self.share is None:
-            return at_risk
-        return (1 - self.share) * at_risk + self.share * totals.take(self.first, axis=-1)
+        if self.share is not None:  # in place for NumPy, which would page in each new array
+            untied = totals.take(self.first, axis=-1)
+            untied *= self.share
+            at_risk *= 1 - self.share
+            at_risk += untied
+        return at_risk
 
     def hazard(self, jumps: Array) -> Array:
         """For each row, the sum of `jumps` over the events whose denominators it is part of."""
@@ -61,7 +66,8 @@ class _Events(NamedTuple):
         if self.share is None:
             return from_position(self.first, jumps)
         own = from_position(self.first, jumps * (1 - self.share))
-        return own + from_position(self.after, jumps * self.share)
+        own += from_position(self.after, jumps * self.share)
+        return own
 
 
 @pytree
@@ -134,14 +140,10 @@ class Cox(Loss):
     def _risks(self, eta: Array, events: _Events) -> tuple[Array, Array, Array]:
         """Sorted and shifted predictors, their exponentials (0 if unweighted), and denominators."""
         xp = namespace(eta, events.weights)
-        counted = events.weights > 0
-        eta = xp.where(counted, xp.take(eta, events.order, axis=-1), -xp.inf)
-        eta = _without_long_gaps(eta, events)
-        # Raising the lot by part of the exponent's range keeps the smallest risks from vanishing.
-        headroom = 0.3 * float(np.log(xp.finfo(eta.dtype).max))
-        eta = xp.where(counted, eta + (headroom - stop_gradient(eta).max(-1, keepdims=True)), 0)
-        risks = xp.exp(eta) * counted
-        return eta, risks, events.denominators(events.weights * risks) + (1 - events.is_event)
+        eta = xp.where(events.weights > 0, xp.take(eta, events.order, axis=-1), -xp.inf)
+        if xp is np and (found := _exponentials(eta, events))[2].min() > _SMALLEST_TOTAL:
+            return found
+        return _exponentials(_without_long_gaps(eta, events), events)
 
     def value(self, eta: Array, y: Array, w: Array) -> Array:
         xp, events = namespace(eta, w), self._events(y, w)
@@ -155,8 +157,10 @@ class Cox(Loss):
     def curvature(self, eta: Array, y: Array, w: Array) -> Array:
         """Each row's expected number of events."""
         events = self._events(y, w)
-        _, risks, denominators = self._risks(eta, events)
-        return (risks * events.hazard(events.mass / denominators)).take(events.back, axis=-1)
+        risks, jumps = self._risks(eta, events)[1:]
+        jumps = events.mass / jumps
+        risks *= events.hazard(jumps)
+        return risks.take(events.back, axis=-1)
 
     def derivative(self, eta: Array, y: Array, w: Array) -> Array:
         return self.curvature(eta, y, w) - y[1]
@@ -191,6 +195,18 @@ class Cox(Loss):
         return namespace(eta).exp(eta)
 
 
+def _exponentials(eta: Array, events: _Events) -> tuple[Array, Array, Array]:
+    xp, counted = namespace(eta), events.weights > 0
+    # Raising the lot by part of the exponent's range keeps the smallest risks from vanishing.
+    headroom = 0.3 * float(np.log(xp.finfo(eta.dtype).max))
+    eta = xp.where(counted, eta + (headroom - stop_gradient(eta).max(-1, keepdims=True)), 0)
+    risks = xp.exp(eta)
+    risks *= counted
+    denominators = events.denominators(events.weights * risks)
+    denominators += 1 - events.is_event
+    return eta, risks, denominators
+
+
 def _without_long_gaps(eta: Array, events: _Events) -> Array:
     """Shorten each jump in the running maximum of the sorted predictors to a safe length.
 
@@ -200,9 +216,6 @@ def _without_long_gaps(eta: Array, events: _Events) -> Array:
     xp = namespace(eta)
     longest = -1.25 * float(np.log(xp.finfo(eta.dtype).eps))
     if xp is np:
-        latest = np.take_along_axis(eta, np.isfinite(eta).argmax(-1, keepdims=True), -1)
-        if (eta.max(-1, keepdims=True) - latest <= longest).all():
-            return eta
         highest: Array = np.maximum.accumulate(eta, axis=-1)
     else:
         highest = jax.lax.cummax(stop_gradient(eta), eta.ndim - 1)

@@ -24,6 +24,7 @@ R = TypeVar("R")
 
 
 _GROUP_ENTRIES = 2**23  # gradient entries that one group of folds checks at once
+_CACHED_ENTRIES = 2**16
 _GRAM_ENTRIES = 2**25  # of whole Grams kept for all folds
 _THREADED_PRODUCTS = 10**8
 _THREADED_ENTRIES = 100_000  # below this size of X, threads only fight over the interpreter
@@ -158,13 +159,13 @@ def _solve_directly(
     coef = np.stack([solve_ridge(model, fold, rates[fold]) for fold in folds.tolist()])
     intercept = np.repeat(problem.null_intercept, len(lams), axis=1)
     fits = WorkingSet(everything(len(folds), coef.shape[-1]), coef, coef, intercept, coef)
-    evaluation = model.evaluate(folds, fits, np.zeros(0, int))
-    gap, _, status = (
-        field[..., 0, 0]
-        for field in certify(
-            penalty, coef, evaluation, model.curvature, problem.null_objective, settings.tol
-        )
-    )
+    gap, status = np.empty(coef.shape[:2]), np.empty(coef.shape[:2], np.int32)
+    for part in np.array_split(folds, min(-(-coef.size // _CACHED_ENTRIES), len(folds))):
+        own = slice(part[0], part[-1] + 1)
+        evaluation = model.evaluate(part, fits.select(own), np.zeros(0, int))
+        scales = model.curvature[own], problem.null_objective[own]
+        found = certify(lanes.select(penalty, own), coef[own], evaluation, *scales, settings.tol)
+        gap[own], status[own] = found.gap[..., 0, 0], found.status[..., 0, 0]
     solution = Solution(coef, intercept, gap, status, np.zeros_like(status))
     for lane in np.flatnonzero(status.any(axis=0)):  # iterate on where rounding left it short
         one = slice(lane, lane + 1)

@@ -23,49 +23,52 @@ def _blas() -> list[LibController]:
 
 
 class _BlasLimit:
-    """Holds BLAS to one thread while any worker, of any call, is running.
+    """Holds BLAS to one thread during a call, without making other calls wait.
 
-    OpenBLAS has one limit for the process, so the first worker saves it and the last restores it.
-    MKL and OpenMP builds have one for each thread, so every worker sets its own.
+    OpenBLAS has one limit for the process, which threadpoolctl lets only one thread change. So the
+    first caller sets and restores it, and calls that overlap with that one leave it alone.
     """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()  # never held during work
-        self._n_workers = 0
-        self._saved: list[int] = []
+        self._saved: list[int] | None = None
 
     def usual(self) -> list[int]:
-        """Each library's limit, as it is without workers."""
+        """Each library's limit, as it is between calls."""
         with self._lock:
-            return self._usual()
-
-    def _usual(self) -> list[int]:
-        return self._saved if self._n_workers else [each.num_threads for each in _blas()]
+            return self._saved or [library.num_threads for library in _blas()]
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         with self._lock:
-            self._saved = self._usual()
-            self._n_workers += 1
-            for library in _blas():
-                library.set_num_threads(1)
+            if is_first := self._saved is None:
+                self._saved = [library.num_threads for library in _blas()]
         try:
+            if is_first:
+                self.apply()
             yield
         finally:
-            with self._lock:
-                self._n_workers -= 1
-                if not self._n_workers:
+            if is_first:
+                with self._lock:
                     self._restore()
 
+    def apply(self) -> None:
+        """MKL and OpenMP builds have a limit for each thread, so workers call this too."""
+        with self._lock:
+            for library in _blas() if self._saved else []:
+                if library.num_threads != 1:
+                    library.set_num_threads(1)
+
     def _restore(self) -> None:
-        for library, limit in zip(_blas(), self._saved, strict=True):
+        for library, limit in zip(_blas(), self._saved or [], strict=False):
             library.set_num_threads(limit)
+        self._saved = None
 
     def after_fork(self) -> None:
-        """A child process has none of its parent's workers."""
-        if self._n_workers:
+        """A child process has none of its parent's calls."""
+        self._lock = threading.Lock()
+        if self._saved is not None:
             self._restore()
-        self._lock, self._n_workers = threading.Lock(), 0
 
 
 _limit = _BlasLimit()
@@ -97,13 +100,12 @@ def run(work: Callable[[T], R], jobs: Sequence[T], n_threads: int) -> list[R]:
         return list(map(work, jobs))
     cancelled = threading.Event()
 
-    def on_one_core(job: T) -> R:
+    def start_worker() -> None:
         _worker.cancelled = cancelled
-        with _limit.held():
-            return work(job)
+        _limit.apply()
 
-    with ThreadPoolExecutor(n_threads) as pool:
+    with _limit.held(), ThreadPoolExecutor(n_threads, initializer=start_worker) as pool:
         try:
-            return list(pool.map(on_one_core, jobs))
+            return list(pool.map(work, jobs))
         finally:
             cancelled.set()  # after Ctrl-C or an error, the pool still waits for its threads

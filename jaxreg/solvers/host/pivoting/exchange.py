@@ -34,16 +34,16 @@ class Net(NamedTuple):
     def select(self, folds: slice) -> "Net":
         return Net(self.thresholds[folds], self.ridge[folds], self.null[folds], *self[3:])
 
-    def slack(self, coef: np.ndarray) -> np.ndarray:
+    def slack(self, coef: np.ndarray, out: np.ndarray) -> None:
         """The residual that keeps the certificate's gap and residual under `tol`."""
-        size, reach, allowed = abs(coef), np.sqrt(2 * self.null), self.tol * self.null
+        size, reach, allowed = np.abs(coef, out=out), np.sqrt(2 * self.null), self.tol * self.null
         cost = np.vecdot(size, self.thresholds)[..., None] + 1e-3 * self.null
         # The gap is linear in the residual for a lasso, but quadratic where there is a ridge term.
-        linear = self.thresholds * (0.3 * allowed / cost)
         quadratic = np.sqrt(self.ridge.min(axis=-1, keepdims=True) * (allowed / size.shape[-1]))
         rounding = 2 * _EPS * (reach + size.sum(axis=-1, keepdims=True))
-        least = np.maximum(quadratic, rounding)
-        return np.minimum(np.maximum(linear, least), np.maximum(0.3 * self.tol * reach, rounding))
+        np.multiply(self.thresholds, 0.3 * allowed / cost, out=out)
+        np.maximum(out, np.maximum(quadratic, rounding), out=out)
+        np.minimum(out, np.maximum(0.3 * self.tol * reach, rounding), out=out)
 
 
 class Pivoted(NamedTuple):
@@ -69,23 +69,28 @@ def pivot(tableau: Tableau, net: Net, coef: np.ndarray, pull: np.ndarray, fresh:
 
 def _pivot(tableau: Tableau, net: Net, coef: np.ndarray, pull: np.ndarray, fresh: bool) -> Pivoted:
     thresholds = net.thresholds
-    held = thresholds * np.sign(coef)
-    coef = coef + np.zeros(held.shape)
-    active, residual = coef != 0, pull - held - net.ridge * coef
+    # One block holds the loop's arrays, which saves paging in new ones at every iteration.
+    shape = np.broadcast_shapes(thresholds.shape, coef.shape)
+    start, block = coef, np.empty((11, *shape))
+    coef, held, residual, slack, limit, size, excess, goal, move, fall, scratch = block
+    coef[:] = start
+    np.multiply(thresholds, np.sign(start), out=held)
+    np.subtract(pull, held, out=residual)
+    residual -= np.multiply(net.ridge, coef, out=scratch)
+    active = coef != 0
     n_iter, n_idle, drifted = 0, 0, False
     if fresh:
         step = tableau.newton(net.ridge, net.damping)
-        move, fall = step(active, residual * active, np.ones(1, bool))
+        step(active, np.multiply(residual, active, out=goal), np.ones(1, bool), move, fall)
         coef += move
         residual -= fall
-    slack = net.slack(coef)
-    limit = slack + thresholds * ~active
+    net.slack(coef, out=slack)
+    np.add(slack, np.multiply(thresholds, ~active, out=limit), out=limit)
     guard = _Guard(coef)
     for n_iter in range(fresh, _MAX_ITER):
-        size = abs(residual)
-        excess = size - limit
+        np.subtract(np.abs(residual, out=size), limit, out=excess)
         worst = excess.max(axis=-1, keepdims=True)
-        leaving = ((coef * held < 0) | guard.blocked).ravel().nonzero()[0]
+        leaving = ((np.multiply(coef, held, out=scratch) < 0) | guard.blocked).ravel().nonzero()[0]
         going = ~(worst <= 0)
         going.put(leaving // coef.shape[-1], True)
         if not going.any():
@@ -106,17 +111,17 @@ def _pivot(tableau: Tableau, net: Net, coef: np.ndarray, pull: np.ndarray, fresh
         active.put(changed, joins)
         limit.put(changed, slack.take(changed) + threshold * ~joins)
 
-        goal = residual * (active & going)
+        np.multiply(residual, active & going, out=goal)
         if tableau.is_large:  # small residuals can wait, which keeps the products sparse
             goal *= size > np.maximum(_WAITING * worst.max(), 0.7 * slack)
         if guard.cut_short.any():
             goal -= coef * (guard.cut_short > active)
         goal.put(changed, np.where(joins, after, -coef.take(changed)))
-        move, fall = step(active, goal, going)
+        step(active, goal, going, move, fall)
         guard.shorten(coef, held, move, fall, everywhere=n_iter >= _PATIENCE)
         coef += move
         residual -= fall
-    return Pivoted(coef, False, n_iter, drifted, n_idle)
+    return Pivoted(coef.copy(), False, n_iter, drifted, n_idle)
 
 
 class _Guard:

@@ -6,7 +6,7 @@ from jaxreg.solvers.host.linalg import diagonal_of
 from jaxreg.solvers.host.pivoting.exchange import Net
 
 _DEPENDENT = 1e-10  # a column this nearly spanned by the support cannot join it
-_SPLITTING_STEPS = 20
+_SPLITTING_STEPS = 24
 _RELAXATION = 1.7
 
 
@@ -67,8 +67,15 @@ def by_splitting(gram: np.ndarray, linear: np.ndarray, net: Net) -> np.ndarray:
         for field in (inverse * metric, shift, shrink, thresholds / metric, vectors)
     )
     lower, back = -upper, basis.mT.copy()
-    state = coef = np.zeros_like(upper)
+    state, coef, change, rotated = np.zeros((4, *upper.shape), np.float32)
     for _ in range(_SPLITTING_STEPS):
-        state = state + (((2 * coef - state) @ basis) * gain + shift) @ back - _RELAXATION * coef
-        coef = (state - np.maximum(np.minimum(state, upper), lower)) * shrink
+        np.subtract(coef, state, out=change)
+        change += coef
+        np.matmul(change, basis, out=rotated)
+        rotated *= gain
+        rotated += shift
+        state += np.matmul(rotated, back, out=change)
+        state -= np.multiply(coef, _RELAXATION, out=change)
+        np.maximum(np.minimum(state, upper, out=change), lower, out=change)
+        np.multiply(np.subtract(state, change, out=coef), shrink, out=coef)
     return coef * reach

@@ -24,8 +24,9 @@ from jaxreg.solvers.host.linalg import (
 )
 
 # Takes the active slots, a goal (the residual to cancel on those, the move to make on the others)
-# and the lanes that have one. Gives the move, and how much the residual falls.
-NewtonStep: TypeAlias = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, ...]]
+# and the lanes that have one. Overwrites the goal, and fills two more arrays with the move and with
+# how much the residual falls.
+NewtonStep: TypeAlias = Callable[..., None]
 
 _DOUBLE_SLOTS = 200
 _SPARE_ROOM = 1.5
@@ -129,26 +130,37 @@ class Tableau:
         """Steps for lanes that add `ridge` to the Gram. Swept slots see the table's own instead."""
         swept, (n_lams, m) = self.swept, ridge.shape[1:]
         on_swept, on_rest = swept * 1.0, ~swept * 1.0
-        per_given, per_image = on_swept + ridge * on_rest, on_rest - (ridge - self.ridge) * on_swept
-        damped = np.maximum(ridge, damping)
+        per_given, per_image = np.where(swept, 1, ridge), on_rest
+        if swept.any():
+            per_image = on_rest - (ridge - self.ridge) * on_swept
 
-        def step(active: np.ndarray, goal: np.ndarray, going: np.ndarray) -> tuple[np.ndarray, ...]:
+        def step(
+            active: np.ndarray,
+            goal: np.ndarray,
+            going: np.ndarray,
+            move: np.ndarray,
+            fall: np.ndarray,
+        ) -> None:
             # The table maps (A move on B, move on N) to (-move on B, A move on N).
             changed = (active != swept) & going
-            given = goal * ~changed
+            given = np.multiply(goal, ~changed, out=fall)
             image = self._product(given)
             lanes, slots, real = _listed(changed.reshape(-1, m))
             if len(lanes):
                 entries = lanes[:, None] * m + slots
                 joins, wanted = active.take(entries), goal.take(entries)
                 wanted = (np.where(joins, wanted, -wanted) - image.take(entries)) * real
-                added = np.where(real, damped.take(entries) * joins, 1)
-                found = np.zeros(given.shape)
+                added = np.where(real, np.maximum(ridge.take(entries), damping) * joins, 1)
+                found = move
+                found[:] = 0
                 solved = self._solve(lanes // n_lams, slots, real, added, wanted)
                 found.put(entries[real], solved[real])
                 given += found
                 image += self._product(found)
-            return given * on_rest - image * on_swept, given * per_given + image * per_image
+            np.multiply(given, on_rest, out=move)
+            move -= np.multiply(image, on_swept, out=goal)
+            fall *= per_given
+            fall += np.multiply(image, per_image, out=goal)
 
         return step
 
