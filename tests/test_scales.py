@@ -223,6 +223,21 @@ def test_minimize_does_not_depend_on_the_units_of_a_coordinate(seed):
     assert_allclose(found.x * units, expected.coef, atol=atol)
 
 
+def _steep(b, A, c):
+    return (jnp.exp(A @ b - c) - (A @ b - c) - 1).sum()
+
+
+@pytest.mark.parametrize("seed", seeds(30))
+def test_minimize_from_far_away_where_the_curvature_changes_sharply(seed):
+    dtype, decades, most = (("f8", 6, 1e-12), ("f4", 3, 1e-4))[seed % 2]
+    rng = np.random.default_rng(seed)
+    mixing = np.eye(6) + rng.choice([0, 0.15]) * rng.standard_normal((6, 6))
+    A, c = mixing * 10 ** rng.uniform(-decades, decades, 6), rng.standard_normal(6)
+    start = np.linalg.solve(A, c + rng.uniform(-30, 25, 6))
+    found = jr.minimize(_steep, start.astype(dtype), args=(A.astype(dtype), c.astype(dtype)))
+    assert found.converged and found.value < most
+
+
 def test_minimize_never_calls_a_stalled_group_converged():
     penalty = jr.group_lasso(0.01, [0, 0], [1])
     with warnings.catch_warnings(action="ignore", category=jr.ConvergenceWarning):

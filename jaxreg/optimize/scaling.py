@@ -14,46 +14,62 @@ import jax.numpy as jnp
 
 from jaxreg.backend import Array, ratio
 
-_PROBES = 16
-_MAX_ROUNDS = 20
+PROBES = 16
+_MAX_ROUNDS = 40
+_LEAP = 100.0
 _NOISE = 3.0  # the factor by which the estimate of a row's norm may be off
 
 
 def equilibrate(gradient: Callable[[Array], Array], x: Array, guess: Array) -> Array:
     """The metric at `x`, improved from `guess`."""
     limits, here = jnp.finfo(x.dtype), gradient(x)
+    usual_share = jnp.asarray(limits.eps**0.3, x.dtype)
 
     def improve(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        count, metric, share, _ = state
-        root = jnp.sqrt(metric)
-        sizes = extents(x, here, metric)
+        count, metric, floor, share, _ = state
+        root, sizes = jnp.sqrt(metric), extents(x, here, metric)
         size = jnp.where(sizes.any(), jnp.sqrt(sizes.max()) * jnp.sqrt(typical(sizes)), 1)
-
-        def add_probe(i: Array, total: Array) -> Array:
-            signs = _signs(i, x)
-            change = gradient(x + share * size * signs / root) - here
-            return jnp.hypot(total, change / (share * size * root))
-
-        norms = jax.lax.fori_loop(0, _PROBES, add_probe, jnp.zeros_like(x)) / _PROBES**0.5
+        moves = share * size / root
+        change = response(gradient, x, here, moves, PROBES)
+        norms = change / (share * size * root)
         # Where the function looks linear, a step should gain as much as it does elsewhere.
-        linear = jnp.where(here == 0, metric, (here / size) ** 2)
-        found = jnp.where(norms > 0, metric * norms, linear)
-        found = jnp.clip(found, limits.tiny**0.9, limits.max**0.9)
-        usable = jnp.isfinite(norms).all()  # or a probe has left the function's domain
-        return (
-            count + 1,
-            jnp.where(usable, found, metric),
-            jnp.where(usable, share, jnp.maximum(share / 30, limits.eps)),
-            usable & ~differ(found, metric),
+        found = jnp.where(
+            norms > 0, metric * norms, jnp.where(here == 0, metric, (here / size) ** 2)
         )
 
-    state = (0, guess, jnp.asarray(limits.eps**0.3, x.dtype), False)
+        # A probe that goes too far can leave the function's domain, or see a curvature that is
+        # not there at x. The coordinates that it moved most then keep a larger metric, and so
+        # shorter probes and steps.
+        leaps = found > _LEAP * metric
+        nearer = response(gradient, x, here, moves / 8, PROBES * leaps.any())
+        superlinear = leaps & (change > _NOISE * 8 * nearer)
+        usable = jnp.isfinite(norms).all() & ~superlinear.any()
+        too_far = ~usable & (moves > 10 * share * abs(x))
+        floor = jnp.where(too_far, _LEAP * metric, floor)
+        found = jnp.clip(jnp.where(usable, found, metric), floor, limits.max**0.9)
+        share = jnp.where(usable | too_far.any(), share, jnp.maximum(share / 30, limits.eps))
+        return count + 1, found, floor, share, usable & ~differ(found, metric)
+
+    state = (0, guess, jnp.full_like(x, limits.tiny**0.9), usual_share, False)
     return jax.lax.while_loop(lambda s: (s[0] < _MAX_ROUNDS) & ~s[-1], improve, state)[1]
+
+
+def response(
+    gradient: Callable[[Array], Array], x: Array, here: Array, moves: Array, count: Array
+) -> Array:
+    """Each gradient entry's typical change, over `count` choices of signs for `moves`."""
+
+    def add_probe(i: Array, total: Array) -> Array:
+        return jnp.hypot(total, gradient(x + moves * _signs(i, x)) - here)
+
+    return jax.lax.fori_loop(0, count, add_probe, jnp.zeros_like(x)) / jnp.sqrt(count).astype(
+        x.dtype
+    )
 
 
 def _signs(probe: Array, like: Array) -> Array:
     """Knuth's multiplicative hash, stirred. JAX's generators would take longer to compile."""
-    bits = jnp.arange(like.size, dtype=jnp.uint32) * _PROBES + jnp.uint32(probe + 1)
+    bits = jnp.arange(like.size, dtype=jnp.uint32) * PROBES + jnp.uint32(probe + 1)
     for _ in range(3):
         bits = (bits ^ (bits >> 15)) * jnp.uint32(2654435761)
     return (1 - 2 * (bits >> 31).astype(like.dtype)).reshape(like.shape)

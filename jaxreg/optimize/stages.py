@@ -54,11 +54,28 @@ def descend(
         overall = norm(residual) <= tol * scale + rounding
         return overall, overall & (residual <= own + rounding).all()
 
+    def is_plausible(state: State, metric: Array, n_probes: Array) -> Array:
+        """Whether a slight relative change of x could account for the residual.
+
+        This is coarse, but needs no metric, which a sharply curved function can mislead.
+        """
+        share = 100 * eps
+        moves = share * (abs(state.x) + eps**0.5 * abs(start))
+        reach = scaling.response(gradient, state.x, state.image, moves, n_probes) / share
+        slight = jnp.sqrt(jnp.maximum(tol, eps))
+        # A step that is lost in rounding leaves no residual, whatever the gradient.
+        unseen = jnp.minimum(abs(state.image), eps * abs(state.x) * metric / state.step)
+        return ~(
+            abs(state.residual) + unseen > slight * task.evened(reach + abs(state.image))
+        ).any()
+
     def stage(progress: _Progress) -> _Progress:
         """Look at the function, and then go on unless the look confirms the answer."""
         state, metric, latest, n_iter, was_accepted, _ = progress
         latest = scaling.equilibrate(gradient, state.x, latest)
         accepted, fine = judge(state, latest)
+        misled = accepted & ~is_plausible(state, metric, scaling.PROBES * accepted)
+        accepted, fine = accepted & ~misled, fine & ~misled
         # Noise in the gradient can put the finer aim out of reach, so it gets only one more stage.
         done = fine | (accepted & was_accepted) | (n_iter >= max_iter)
 
@@ -72,7 +89,7 @@ def descend(
             state, count, _ = carry
             end = jnp.minimum(count + CHECK_EVERY, stop)
             state = jax.lax.fori_loop(count, end, lambda _, s: descent(metric).advance(s), state)
-            return state, end, judge(state, latest)[1]
+            return state, end, judge(state, latest)[1] & ~misled
 
         carry = jax.lax.while_loop(lambda c: (c[1] < stop) & ~c[2], burst, (state, n_iter, done))
         return _Progress(carry[0], metric, latest, carry[1], accepted, done)
