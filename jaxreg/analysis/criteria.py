@@ -1,23 +1,23 @@
 """AIC and BIC along a path."""
 
-from typing import Any, Unpack
-
 import numpy as np
 
 from jaxreg.analysis.degrees_of_freedom import degrees_of_freedom
 from jaxreg.analysis.eager import host_job, require_concrete
 from jaxreg.analysis.ridge_theory import least_squares_noise_variance
-from jaxreg.backend import Array, pytree
+from jaxreg.backend import pytree
 from jaxreg.fitting.families import positions
 from jaxreg.fitting.job import Job
-from jaxreg.fitting.options import Options
+from jaxreg.fitting.options import explains_keywords, options_among
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
+from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, lanes
 from jaxreg.penalties.parameters import number
 from jaxreg.selection.choice import only_converged
 from jaxreg.solvers.solution import Request
 from jaxreg.storage import Stored
+from jaxreg.typing import ArrayLike, NDArray
 
 
 @pytree
@@ -31,15 +31,20 @@ class InformationCriteria(Stored):
         bic: ``deviance / noise_variance + log(n) * df``.
         noise_variance: the value used.
         lam_aic, lam_bic, best_aic, best_bic: the lambda and the fit that each criterion prefers.
+
+    Examples:
+        >>> X, y = np.c_[0:8], [0, 2, 1, 4, 3, 5, 7, 6]
+        >>> print(jaxreg.information_criteria(X, y, jaxreg.lasso, [9.0, 0.1]).lam_bic)
+        0.1
     """
 
-    lams: Array
-    df: Array
-    aic: Array
-    bic: Array
-    noise_variance: Array
-    lam_aic: Array
-    lam_bic: Array
+    lams: NDArray
+    df: NDArray
+    aic: NDArray
+    bic: NDArray
+    noise_variance: NDArray
+    lam_aic: NDArray
+    lam_bic: NDArray
     best_aic: Fit
     best_bic: Fit
     path: Path
@@ -53,18 +58,26 @@ class InformationCriteria(Stored):
         )
 
 
+@explains_keywords
 def information_criteria(
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     family: Family,
-    lams: Any = None,
+    lams: ArrayLike | None = None,
     *,
     noise_variance: float | None = None,
     n_lams: int = 100,
     min_ratio: float | None = None,
-    **options: Unpack[Options],
+    loss: LossLike = "squared",
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    solver: str = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
 ) -> InformationCriteria:
-    """Fit a path and give its degrees of freedom, AIC and BIC. Other keywords are those of `path`.
+    """Fit a path and give its degrees of freedom, AIC and BIC.
 
     The degrees of freedom are the sum of each fitted value's derivative in its own response: for
     the lasso, the rank of the selected columns. This needs one linear predictor per row and a
@@ -72,9 +85,22 @@ def information_criteria(
     which are not whole numbers are precisions for the squared and Huber losses.
 
     Args:
+        X, y, family, lams, n_lams, min_ratio: as in `path`.
         noise_variance: for the squared loss, by default the least-squares estimate, which needs
             more rows than features. For likelihoods, 1. The Huber loss has no default.
+        loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
+            as in `fit`.
+
+    Returns:
+        Both criteria at each lambda, and the fits that they prefer.
+
+    Examples:
+        >>> X = np.random.default_rng(0).standard_normal((100, 5))
+        >>> y = X @ [3, -2, 0, 0, 0] + np.sin(np.arange(100))
+        >>> jaxreg.information_criteria(X, y, jaxreg.lasso, [10, 0.1]).df.round().tolist()
+        [0.0, 2.0]
     """
+    options = options_among(locals())
     with computation() as mode:
         job = host_job(mode, "information_criteria", X, y, options)
         if job.data.response.n_outputs != 1:
@@ -112,7 +138,16 @@ def information_criteria(
         path = job.as_path(solution, lams)
         i, j = (only_converged(each, path.converged).argmin() for each in (aic, bic))
         result = InformationCriteria(
-            lams, df, aic, bic, np.float64(noise_variance), lams[i], lams[j], path[i], path[j], path
+            lams,
+            df,
+            aic,
+            bic,
+            np.asarray(noise_variance, float),
+            lams[i],
+            lams[j],
+            path[i],
+            path[j],
+            path,
         )
         return job.deliver(result)
 

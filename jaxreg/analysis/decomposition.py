@@ -1,20 +1,19 @@
 """Expected prediction error as noise, variance and squared bias, by simulation."""
 
-from typing import Any, Unpack
-
 import numpy as np
 
 from jaxreg.analysis.eager import host_job
-from jaxreg.backend import Array, pytree
+from jaxreg.backend import pytree
 from jaxreg.fitting.arrays import to_numbers
 from jaxreg.fitting.inputs import check_new_data
-from jaxreg.fitting.options import Options, check_count
+from jaxreg.fitting.options import check_count, explains_keywords, options_among
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.regression import path
-from jaxreg.losses import resolve
+from jaxreg.losses import LossLike, resolve
 from jaxreg.penalties import Family
 from jaxreg.penalties.parameters import number
 from jaxreg.storage import Stored
+from jaxreg.typing import ArrayLike, NDArray
 
 
 @pytree
@@ -27,13 +26,18 @@ class ErrorDecomposition(Stored):
         noise: the variance of a new response, which no model removes.
         variance: how much the prediction changes from one training set to the next.
         squared_bias: how far the average prediction is from the truth.
+
+    Examples:
+        >>> parts = jaxreg.error_decomposition(np.c_[0:8], [1], jaxreg.ridge, [1.0], n_draws=5)
+        >>> np.allclose(parts.error, parts.noise + parts.variance + parts.squared_bias)
+        True
     """
 
-    lams: Array
-    error: Array
-    noise: Array
-    variance: Array
-    squared_bias: Array
+    lams: NDArray
+    error: NDArray
+    noise: NDArray
+    variance: NDArray
+    squared_bias: NDArray
 
     def __repr__(self) -> str:
         i = self.error.argmin()
@@ -44,34 +48,54 @@ class ErrorDecomposition(Stored):
         )
 
 
+@explains_keywords
 def error_decomposition(
-    X: Any,
-    coef: Any,
+    X: ArrayLike,
+    coef: ArrayLike,
     family: Family,
-    lams: Any = None,
+    lams: ArrayLike | None = None,
     *,
     noise_variance: float = 1.0,
-    X_test: Any = None,
+    X_test: ArrayLike | None = None,
     n_draws: int = 200,
     seed: int = 0,
-    **options: Unpack[Options],
+    loss: LossLike = "squared",
+    sample_weight: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    solver: str = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
 ) -> ErrorDecomposition:
     """Split prediction error along a path, by fitting simulated training sets.
 
-    Each set has the rows `X` and the response ``X @ coef`` plus normal noise. Other keywords are
-    those of `fit`, without `offset`.
+    Each set has the rows `X` and the response ``X @ coef`` plus normal noise.
 
     Args:
+        X, family: as in `path`.
         coef: the true coefficients.
         lams: by default, the grid of `path` for the first training set.
+        noise_variance: of the simulated responses.
         X_test: the rows to average the error over; by default `X`.
         n_draws: how many training sets to simulate.
+        seed: of their noise.
+        loss, sample_weight, fit_intercept, standardize, solver, tol, max_iter: as in `fit`.
+
+    Returns:
+        The noise, variance and squared bias at each lambda.
+
+    Examples:
+        >>> X = np.random.default_rng(0).standard_normal((30, 3))
+        >>> parts = jaxreg.error_decomposition(X, [1, 1, 1], jaxreg.ridge, [0, 1], n_draws=20)
+        >>> bool(parts.variance[1] < parts.variance[0])
+        True
     """
+    options = options_among(locals())
     check_count(n_draws, "n_draws")
     if n_draws < 2:
         raise ValueError("n_draws must be at least 2")
-    if "offset" in options or not resolve(options.get("loss", "squared")).residual_only:
-        raise ValueError("error_decomposition takes no offset, and a squared or Huber loss")
+    if not resolve(loss).residual_only:
+        raise ValueError(f"error_decomposition needs a squared or Huber loss, not {loss!r}")
     noise_variance = number(noise_variance, "noise_variance")
     coef = np.asarray(to_numbers(coef, "coef"), float)
     if coef.shape != np.shape(X)[1:] or not np.isfinite(coef).all():
@@ -97,5 +121,6 @@ def error_decomposition(
         # The average of finitely many draws is itself noisy, which would pass for bias.
         squared_bias = np.maximum(mean_square - variance / n_draws, 0)
         error = noise_variance + variance + squared_bias
-        result = ErrorDecomposition(lams, error, np.float64(noise_variance), variance, squared_bias)
+        noise = np.asarray(noise_variance, float)
+        result = ErrorDecomposition(lams, error, noise, variance, squared_bias)
         return job.deliver(result)

@@ -1,6 +1,6 @@
 """Select with one penalty, then re-estimate the selected features with ridge."""
 
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
@@ -8,9 +8,10 @@ from jaxreg.backend import Array
 from jaxreg.fitting.arrays import to_numbers
 from jaxreg.fitting.families import positions, strongest_first
 from jaxreg.fitting.job import LAST_FOLD
-from jaxreg.fitting.options import Options
+from jaxreg.fitting.options import explains_keywords, options_among
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
+from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, lasso
 from jaxreg.penalties.l2 import L2
 from jaxreg.problem import Status
@@ -18,33 +19,55 @@ from jaxreg.selection.choice import Trials, choose
 from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.validation import Validation
 from jaxreg.solvers.solution import Request, Solution
+from jaxreg.typing import ArrayLike, Folds, ScoreLike
 
 
+@explains_keywords
 def relaxed_lasso(
-    X: Any,
-    y: Any,
-    lams: Any = None,
+    X: ArrayLike,
+    y: ArrayLike,
+    lams: ArrayLike | None = None,
     *,
-    ridge_lams: Any = 0.0,
+    ridge_lams: ArrayLike = 0.0,
     family: Family = lasso,
-    cv: Any = 10,
+    cv: Folds = 10,
     seed: int = 0,
-    groups: Any = None,
-    score: Any = None,
+    groups: ArrayLike | None = None,
+    score: ScoreLike | None = None,
     greater_is_better: bool | None = None,
     n_lams: int = 100,
     min_ratio: float | None = None,
-    **options: Unpack[Options],
+    loss: LossLike = "squared",
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    solver: str = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
 ) -> CrossValidation:
     """Select features with the lasso, refit them with ridge, and cross-validate both steps.
 
-    Each fold makes its own selection, so the scores are honest. The result has one grid axis,
-    "ridge_lam", and its `lams` are the lasso's. Other keywords are those of `cross_validate`.
+    Each fold makes its own selection, so the scores are honest.
 
     Args:
+        X, y, lams, n_lams, min_ratio: as in `path`.
         ridge_lams: the second step's lambdas to try. The default, 0, refits without a penalty.
         family: the penalty that selects. Only its zeros reach the second step, not its bounds.
+        cv, seed, groups, score, greater_is_better: as in `cross_validate`.
+        loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
+            as in `fit`.
+
+    Returns:
+        A cross-validation with one grid axis, "ridge_lam". Its `lams` are the lasso's.
+
+    Examples:
+        >>> X = np.random.default_rng(0).standard_normal((100, 5))
+        >>> y = X @ [3, -2, 0, 0, 0] + np.sin(np.arange(100))
+        >>> jaxreg.relaxed_lasso(X, y).best_1se.coef.round().tolist()
+        [3.0, -2.0, 0.0, 0.0, 0.0]
     """
+    options = options_among(locals())
     with computation() as mode, np.errstate(all="ignore"):
         if mode.transformed:
             raise TypeError("relaxed_lasso must be called outside jit, vmap and grad")

@@ -1,6 +1,6 @@
 """Ridge in closed form: degrees of freedom, leave-one-out error, GCV and covariance."""
 
-from typing import Any, Unpack
+from typing import Any
 
 import numpy as np
 
@@ -8,11 +8,13 @@ from jaxreg.analysis.eager import host_job
 from jaxreg.analysis.spectrum import Spectrum, Whitened
 from jaxreg.backend import Array, as_floats, is_traced, matmul, namespace, pytree, ratio
 from jaxreg.fitting.job import Job
-from jaxreg.fitting.options import Options
+from jaxreg.fitting.options import explains_keywords, options_among
 from jaxreg.fitting.precision import computation
+from jaxreg.losses import LossLike
 from jaxreg.penalties import ridge
 from jaxreg.penalties.parameters import number
 from jaxreg.storage import Stored
+from jaxreg.typing import ArrayLike, NDArray, PerFeature
 
 
 @pytree
@@ -27,15 +29,20 @@ class RidgeDiagnostics(Stored):
         loo_residuals: each response less its prediction from the other rows, of shape
             (lambdas, *y.shape). NaN in rows of weight zero.
         lam_loo, lam_gcv: the lambdas with the lowest `loo` and the lowest `gcv`.
+
+    Examples:
+        >>> X, y = [[1.0, 1.0], [-1.0, 1.0], [1.0, -1.0], [-1.0, -1.0]], [9.0, 1.0, 7.0, 3.0]
+        >>> jaxreg.ridge_diagnostics(X, y, [0.0, 1.0]).df.round(6).tolist()
+        [2.0, 1.0]
     """
 
-    lams: Array
-    df: Array
-    loo: Array
-    gcv: Array
-    loo_residuals: Array
-    lam_loo: Array
-    lam_gcv: Array
+    lams: NDArray
+    df: NDArray
+    loo: NDArray
+    gcv: NDArray
+    loo_residuals: NDArray
+    lam_loo: NDArray
+    lam_gcv: NDArray
 
     def __repr__(self) -> str:
         if is_traced(self.loo) or np.ndim(self.loo) != 1:
@@ -47,24 +54,45 @@ class RidgeDiagnostics(Stored):
         )
 
 
+@explains_keywords
 def ridge_diagnostics(
-    X: Any,
-    y: Any,
-    lams: Any = None,
+    X: ArrayLike,
+    y: ArrayLike,
+    lams: ArrayLike | None = None,
     *,
-    penalty_weights: Any = None,
+    penalty_weights: PerFeature | None = None,
     n_lams: int = 100,
     min_ratio: float | None = None,
-    **options: Unpack[Options],
+    loss: LossLike = "squared",
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    solver: str = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
 ) -> RidgeDiagnostics:
     """Degrees of freedom, exact leave-one-out error and GCV of ridge, from one decomposition.
 
     Leaving a row out keeps the summed-loss penalty ``n * lam`` and any standardization as they
-    are on all rows. `lams` may be traced, but not the data. Other keywords are those of `path`.
+    are on all rows.
 
     Args:
+        X, y, lams, n_lams, min_ratio: as in `path`. `lams` may be traced, but not the data.
         penalty_weights: the `weights` of `ridge`.
+        loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
+            as in `fit`.
+
+    Returns:
+        The statistics at each lambda.
+
+    Examples:
+        >>> X = np.random.default_rng(0).standard_normal((100, 5))
+        >>> y = X @ [3, -2, 0, 0, 0] + np.sin(np.arange(100))
+        >>> print(jaxreg.ridge_diagnostics(X, y, [10, 0.001]).lam_loo)
+        0.001
     """
+    options = options_among(locals())
     with computation() as mode:
         job = host_job(mode, "ridge_diagnostics", X, y, options)
         whitened = _whiten(job, penalty_weights)
@@ -86,25 +114,46 @@ def ridge_diagnostics(
         return job.deliver(result)
 
 
+@explains_keywords
 def ridge_covariance(
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     lam: float,
     *,
     noise_variance: float | None = None,
-    penalty_weights: Any = None,
-    **options: Unpack[Options],
-) -> Array:
-    """The sampling covariance of ridge's coefficients, of shape (features, features).
+    penalty_weights: PerFeature | None = None,
+    loss: LossLike = "squared",
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    solver: str = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
+) -> NDArray:
+    """The sampling covariance of ridge's coefficients.
 
     It is ``noise_variance * W X'X W`` with ``W = inv(X'X + n * lam * I)``, for centred X. Sample
-    weights count as precisions, scaled to mean 1. Other keywords are those of `fit`.
+    weights count as precisions, scaled to mean 1.
 
     Args:
+        X, y: as in `fit`.
+        lam: the strength of the ridge.
         noise_variance: by default, the residual sum of squares over ``trace((I - H)^2)``,
             where H is the hat matrix.
         penalty_weights: the `weights` of `ridge`.
+        loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
+            as in `fit`.
+
+    Returns:
+        A matrix of shape (features, features).
+
+    Examples:
+        >>> X, y = [[1.0], [-1.0]], [3.0, -3.0]
+        >>> jaxreg.ridge_covariance(X, y, 1.0, noise_variance=8.0).round(6).tolist()
+        [[1.0]]
     """
+    options = options_among(locals())
     with computation() as mode:
         job = host_job(mode, "ridge_covariance", X, y, options)
         if job.data.response.n_outputs != 1:

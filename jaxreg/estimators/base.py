@@ -24,6 +24,7 @@ from jaxreg.fitting.results import Fit
 from jaxreg.penalties import Penalty, nonnegative
 from jaxreg.selection.rankings import concordance
 from jaxreg.selection.results import CrossValidation
+from jaxreg.typing import ArrayLike
 
 T = TypeVar("T")
 
@@ -71,7 +72,8 @@ class LinearModel(BaseEstimator):
         else:
             name = getattr(self, "loss", "auto")
             loss = losses.resolve("squared" if name == "auto" else name)
-            fitted = Fit(coef, intercept, True, np.nan, 0, loss, None, None, True)
+            converged, gap, n_iter = np.asarray(True), np.asarray(np.nan), np.asarray(0)
+            fitted = Fit(coef, intercept, converged, gap, n_iter, loss, None, None, True)
         # scikit-learn has checked names that are text, and matches other columns by position.
         return dataclasses.replace(
             fitted, coef=coef, intercept=intercept, feature_names=None, single_output=coef.ndim == 1
@@ -102,11 +104,17 @@ class LinearModel(BaseEstimator):
 
 
 class Regressor(RegressorMixin, LinearModel):
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict(self, X: ArrayLike, offset: ArrayLike | None = None) -> np.ndarray:
         """The mean response for each row of `X`."""
         return self._predicted("predict", X, offset)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> float:
         """R^2 or, for the Cox loss, Harrell's C-index."""
         self._check_row_order(X, y, sample_weight)
         model = self._model()

@@ -18,6 +18,7 @@ from jaxreg.fitting.inputs import weights_and_unit
 from jaxreg.fitting.options import Options
 from jaxreg.fitting.results import Fit
 from jaxreg.labels import as_labels, is_missing
+from jaxreg.typing import ArrayLike
 
 
 class Classifier(ClassifierMixin, LinearModel):
@@ -25,28 +26,34 @@ class Classifier(ClassifierMixin, LinearModel):
     loss: Any
     class_weight: Any
 
-    def decision_function(self, X: Any, offset: Any = None) -> np.ndarray:
+    def decision_function(self, X: ArrayLike, offset: ArrayLike | None = None) -> np.ndarray:
         """The log-odds of the second class, or one score for each of more than two classes."""
         eta = self._predicted("linear_predictor", X, offset)
         if eta.ndim == 1 or eta.shape[1] > 2:
             return eta
         return eta[:, 1] - eta[:, 0] if eta.shape[1] == 2 else eta[:, 0]
 
-    def predict(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict(self, X: ArrayLike, offset: ArrayLike | None = None) -> np.ndarray:
         """The most probable label for each row of `X`."""
         eta = self.decision_function(X, offset)
         return np.asarray(self.classes_)[(eta > 0) * 1 if eta.ndim == 1 else eta.argmax(axis=1)]
 
-    def predict_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike, offset: ArrayLike | None = None) -> np.ndarray:
         """One probability for each row of `X` and each label in `classes_`."""
         return np.exp(self.predict_log_proba(X, offset))
 
-    def predict_log_proba(self, X: Any, offset: Any = None) -> np.ndarray:
+    def predict_log_proba(self, X: ArrayLike, offset: ArrayLike | None = None) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         eta = self.decision_function(X, offset)
         return log_expit(np.column_stack([-eta, eta])) if eta.ndim == 1 else log_softmax(eta, 1)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> float:
         """The share of rows whose label is predicted."""
         self._check_row_order(X, y, sample_weight)
         return float(accuracy_score(y, self.predict(X, offset), sample_weight=sample_weight))

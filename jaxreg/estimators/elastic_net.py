@@ -11,6 +11,7 @@ from jaxreg.estimators.base import Regressor, with_sign
 from jaxreg.fitting.regression import fit
 from jaxreg.penalties import Penalty, elastic_net, lasso
 from jaxreg.penalties.parameters import number
+from jaxreg.typing import ArrayLike, PerFeature
 
 
 class SparseRegressor(Regressor):
@@ -46,25 +47,31 @@ class ElasticNet(MultiOutputMixin, SparseRegressor):
     Args:
         standardize, max_iter, tol: as in `jaxreg.fit`.
         penalty_weights: one weight per feature, or weights by column name.
+
+    Examples:
+        >>> from jaxreg.estimators import ElasticNet
+        >>> X, y = [[1.0, 1.0], [-1.0, 1.0], [1.0, -1.0], [-1.0, -1.0]], [9.0, 1.0, 7.0, 3.0]
+        >>> ElasticNet(2.0).fit(X, y).coef_.round(6).tolist()
+        [1.0, 0.0]
     """
 
     __metadata_request__fit: ClassVar = {"check_input": UNUSED}
 
     def __init__(
         self,
-        alpha: Any = 1.0,
+        alpha: float = 1.0,
         *,
-        l1_ratio: Any = 0.5,
+        l1_ratio: float = 0.5,
         fit_intercept: bool = True,
         standardize: bool = False,
-        penalty_weights: Any = None,
+        penalty_weights: PerFeature | None = None,
         positive: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
-        precompute: Any = False,
+        precompute: bool | str | ArrayLike = False,
         copy_X: bool = True,
         warm_start: bool = False,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         selection: str = "cyclic",
     ) -> None:
         self.alpha = alpha
@@ -81,7 +88,13 @@ class ElasticNet(MultiOutputMixin, SparseRegressor):
         self.random_state = random_state
         self.selection = selection
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, check_input: bool = True) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        check_input: bool = True,
+    ) -> Self:
         """Fit one response, or each column of `y`. `check_input` has no effect."""
         X, y, sample_weight = self._checked(X, y, sample_weight)
         penalty = self._penalty(number(self.alpha, "alpha"), self.l1_ratio)
@@ -89,24 +102,31 @@ class ElasticNet(MultiOutputMixin, SparseRegressor):
 
 
 class Lasso(ElasticNet):
-    """scikit-learn's Lasso: the mean squared loss plus ``lasso(alpha)``. See `ElasticNet`."""
+    """scikit-learn's Lasso: the mean squared loss plus ``lasso(alpha)``. See `ElasticNet`.
+
+    Examples:
+        >>> from jaxreg.estimators import Lasso
+        >>> X, y = [[1.0, 1.0], [-1.0, 1.0], [1.0, -1.0], [-1.0, -1.0]], [9.0, 1.0, 7.0, 3.0]
+        >>> Lasso(1.0).fit(X, y).coef_.round(6).tolist()
+        [2.0, 0.0]
+    """
 
     l1_ratio = 1.0
 
     def __init__(
         self,
-        alpha: Any = 1.0,
+        alpha: float = 1.0,
         *,
         fit_intercept: bool = True,
         standardize: bool = False,
-        penalty_weights: Any = None,
+        penalty_weights: PerFeature | None = None,
         positive: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
-        precompute: Any = False,
+        precompute: bool | str | ArrayLike = False,
         copy_X: bool = True,
         warm_start: bool = False,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         selection: str = "cyclic",
     ) -> None:
         self.alpha = alpha

@@ -13,6 +13,7 @@ from jaxreg.fitting.lambda_grid import UsualRatio
 from jaxreg.fitting.options import check_count
 from jaxreg.penalties.parameters import number
 from jaxreg.selection.cross_validation import cross_validate
+from jaxreg.typing import ArrayLike, Folds, PerFeature
 
 _EPS = 1e-3
 # With columns more unequal in scale than this, scikit-learn's grid lets none of the small ones in.
@@ -35,27 +36,33 @@ class ElasticNetCV(SparseRegressor):
         rule: "min" for the lowest error, or "1se" for the largest alpha within one standard error.
         standardize: scale the columns inside each fold.
         penalty_weights: one weight per feature, or weights by column name.
+
+    Examples:
+        >>> from jaxreg.estimators import ElasticNetCV
+        >>> X, y = np.c_[0:8], [0, 2, 1, 4, 3, 5, 7, 6]
+        >>> ElasticNetCV(alphas=[9.0, 0.1, 0.0], cv=4).fit(X, y).mse_path_.shape
+        (3, 4)
     """
 
     def __init__(
         self,
         *,
-        l1_ratio: Any = 0.5,
+        l1_ratio: ArrayLike = 0.5,
         eps: float = 1e-3,
-        alphas: Any = 100,
-        cv: Any = None,
+        alphas: ArrayLike = 100,
+        cv: Folds | None = None,
         rule: str = "min",
         fit_intercept: bool = True,
         standardize: bool = False,
-        penalty_weights: Any = None,
+        penalty_weights: PerFeature | None = None,
         positive: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
-        precompute: Any = "auto",
+        precompute: bool | str | ArrayLike = "auto",
         copy_X: bool = True,
-        verbose: Any = False,
+        verbose: bool | int = False,
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         selection: str = "cyclic",
     ) -> None:
         self.l1_ratio = l1_ratio
@@ -76,7 +83,13 @@ class ElasticNetCV(SparseRegressor):
         self.random_state = random_state
         self.selection = selection
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Choose alpha and refit on all rows. `groups` goes to the splitter."""
         X, y, sample_weight, groups = self._checked(X, y, sample_weight, groups)
         check_rule(self.rule)
@@ -104,7 +117,7 @@ class ElasticNetCV(SparseRegressor):
         )
         alphas = result.lams.reshape(len(ratios), -1)
         self.alphas_ = alphas if by_count and len(ratios) > 1 else alphas[0]
-        self.mse_path_ = np.moveaxis(result.scores, 0, -1).squeeze()
+        self.mse_path_ = np.moveaxis(np.asarray(result.scores), 0, -1).squeeze()
         if mixed:
             self.l1_ratio_ = result.best_params["l1_ratio"]
         self.alpha_, best = chosen(result, self.rule)
@@ -112,26 +125,33 @@ class ElasticNetCV(SparseRegressor):
 
 
 class LassoCV(ElasticNetCV):
-    """scikit-learn's LassoCV. See `ElasticNetCV`."""
+    """scikit-learn's LassoCV. See `ElasticNetCV`.
+
+    Examples:
+        >>> from jaxreg.estimators import LassoCV
+        >>> X, y = np.c_[0:8], [0, 2, 1, 4, 3, 5, 7, 6]
+        >>> LassoCV(alphas=[9.0, 0.1, 0.0], cv=4).fit(X, y).mse_path_.shape
+        (3, 4)
+    """
 
     def __init__(
         self,
         *,
         eps: float = 1e-3,
-        alphas: Any = 100,
-        cv: Any = None,
+        alphas: ArrayLike = 100,
+        cv: Folds | None = None,
         rule: str = "min",
         fit_intercept: bool = True,
         standardize: bool = False,
-        penalty_weights: Any = None,
+        penalty_weights: PerFeature | None = None,
         positive: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
-        precompute: Any = "auto",
+        precompute: bool | str | ArrayLike = "auto",
         copy_X: bool = True,
-        verbose: Any = False,
+        verbose: bool | int = False,
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
         selection: str = "cyclic",
     ) -> None:
         self.eps = eps

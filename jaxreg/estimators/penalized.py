@@ -9,7 +9,9 @@ from jaxreg.estimators.base import LinearModel, Regressor
 from jaxreg.estimators.classifier import Classifier
 from jaxreg.fitting.options import Options
 from jaxreg.fitting.regression import fit
+from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, Penalty, lasso
+from jaxreg.typing import ArrayLike
 
 
 class _LassoFamily(functools.partial):
@@ -58,6 +60,12 @@ class PenalizedRegressor(MultiOutputMixin, Regressor, _Penalized):
     Args:
         penalty: a penalty, or a family such as ``jaxreg.mcp`` to call with `lam`.
         lam: used only with a family, so that a grid search can vary it.
+
+    Examples:
+        >>> from jaxreg.estimators import PenalizedRegressor
+        >>> X, y = [[1.0, 1.0], [-1.0, 1.0], [1.0, -1.0], [-1.0, -1.0]], [9.0, 1.0, 7.0, 3.0]
+        >>> PenalizedRegressor(jaxreg.mcp, lam=0.5).fit(X, y).coef_.round(6).tolist()
+        [3.0, 0.0]
     """
 
     def __init__(
@@ -65,7 +73,7 @@ class PenalizedRegressor(MultiOutputMixin, Regressor, _Penalized):
         penalty: Penalty | Family = lasso,
         *,
         lam: float = 0.01,
-        loss: Any = "squared",
+        loss: LossLike = "squared",
         fit_intercept: bool = True,
         standardize: bool = False,
         solver: str = "auto",
@@ -81,7 +89,13 @@ class PenalizedRegressor(MultiOutputMixin, Regressor, _Penalized):
         self.max_iter = max_iter
         self.tol = tol
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> Self:
         """Fit the model."""
         X, y = self._checked(X, y)
         options = self._options(sample_weight, loss=self.loss, solver=self.solver, offset=offset)
@@ -94,6 +108,12 @@ class PenalizedClassifier(Classifier, _Penalized):
     Args:
         loss: "auto" is logistic for two classes and multinomial for more.
         class_weight: "balanced", or weights by label. They multiply the sample weights.
+
+    Examples:
+        >>> from jaxreg.estimators import PenalizedClassifier
+        >>> model = PenalizedClassifier().fit(np.c_[0:4], ["no", "no", "yes", "yes"])
+        >>> model.predict([[5]]).tolist()
+        ['yes']
     """
 
     def __init__(
@@ -101,8 +121,8 @@ class PenalizedClassifier(Classifier, _Penalized):
         penalty: Penalty | Family = lasso,
         *,
         lam: float = 0.01,
-        loss: Any = "auto",
-        class_weight: Any = None,
+        loss: LossLike = "auto",
+        class_weight: str | dict[Any, float] | None = None,
         fit_intercept: bool = True,
         standardize: bool = False,
         solver: str = "auto",
@@ -119,7 +139,13 @@ class PenalizedClassifier(Classifier, _Penalized):
         self.max_iter = max_iter
         self.tol = tol
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> Self:
         """Fit the model."""
         X, y = self._checked(X, y)
         y, options = self._labelled(X, y, sample_weight, solver=self.solver, offset=offset)

@@ -13,8 +13,10 @@ from jaxreg.estimators.base import (
 )
 from jaxreg.estimators.classifier import Classifier
 from jaxreg.fitting.options import Options
+from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, Penalty, lasso
 from jaxreg.selection.cross_validation import cross_validate
+from jaxreg.typing import ArrayLike, Folds, ScoreLike
 
 _SEARCH = ("family", "lams", "grid", "cv", "seed", "greater_is_better", "n_lams", "min_ratio")
 
@@ -49,22 +51,28 @@ class PenalizedRegressorCV(MultiOutputMixin, Regressor, _CrossValidated):
     Args:
         rule: "min" for the best score, or "1se" for the largest lambda within one standard error.
         criterion: the `score` of `jaxreg.cross_validate`.
+
+    Examples:
+        >>> from jaxreg.estimators import PenalizedRegressorCV
+        >>> X, y = np.c_[0:8], [0, 2, 1, 4, 3, 5, 7, 6]
+        >>> PenalizedRegressorCV(lams=[9.0, 0.0], cv=4).fit(X, y).penalty
+        lasso(0)
     """
 
     def __init__(
         self,
         family: Family = lasso,
         *,
-        lams: Any = None,
-        grid: Any = None,
-        cv: Any = 10,
+        lams: ArrayLike | None = None,
+        grid: dict[str, list[Any]] | None = None,
+        cv: Folds | None = 10,
         seed: int = 0,
         rule: str = "min",
-        criterion: Any = None,
+        criterion: ScoreLike | None = None,
         greater_is_better: bool | None = None,
         n_lams: int = 100,
         min_ratio: float | None = None,
-        loss: Any = "squared",
+        loss: LossLike = "squared",
         fit_intercept: bool = True,
         standardize: bool = False,
         solver: str = "auto",
@@ -89,7 +97,12 @@ class PenalizedRegressorCV(MultiOutputMixin, Regressor, _CrossValidated):
         self.tol = tol
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Choose the penalty and refit on all rows."""
         X, y = self._checked(X, y)
@@ -98,23 +111,31 @@ class PenalizedRegressorCV(MultiOutputMixin, Regressor, _CrossValidated):
 
 
 class PenalizedClassifierCV(Classifier, _CrossValidated):
-    """`PenalizedClassifier`, with its penalty chosen as by `PenalizedRegressorCV`."""
+    """`PenalizedClassifier`, with its penalty chosen as by `PenalizedRegressorCV`.
+
+    Examples:
+        >>> from jaxreg.estimators import PenalizedClassifierCV
+        >>> X = np.random.default_rng(0).standard_normal((60, 2))
+        >>> y = X[:, 0] > np.sin(np.arange(60))
+        >>> PenalizedClassifierCV(cv=3).fit(X, y).predict([[3, 0]]).tolist()
+        [True]
+    """
 
     def __init__(
         self,
         family: Family = lasso,
         *,
-        lams: Any = None,
-        grid: Any = None,
-        cv: Any = 10,
+        lams: ArrayLike | None = None,
+        grid: dict[str, list[Any]] | None = None,
+        cv: Folds | None = 10,
         seed: int = 0,
         rule: str = "min",
-        criterion: Any = None,
+        criterion: ScoreLike | None = None,
         greater_is_better: bool | None = None,
         n_lams: int = 100,
         min_ratio: float | None = None,
-        loss: Any = "auto",
-        class_weight: Any = None,
+        loss: LossLike = "auto",
+        class_weight: str | dict[Any, float] | None = None,
         fit_intercept: bool = True,
         standardize: bool = False,
         solver: str = "auto",
@@ -140,7 +161,12 @@ class PenalizedClassifierCV(Classifier, _CrossValidated):
         self.tol = tol
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, groups: Any = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """Choose the penalty and refit on all rows. Folds are stratified."""
         X, y = self._checked(X, y)

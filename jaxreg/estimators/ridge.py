@@ -13,6 +13,7 @@ from jaxreg.fitting.inputs import weights_and_unit
 from jaxreg.fitting.regression import fit
 from jaxreg.fitting.results import Fit
 from jaxreg.penalties import ridge
+from jaxreg.typing import ArrayLike, PerFeature
 
 _SCIKIT_LEARN_SOLVERS = ("svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
@@ -27,21 +28,27 @@ class Ridge(MultiOutputMixin, Regressor):
         standardize, max_iter, tol: as in `jaxreg.fit`.
         penalty_weights: one weight per feature, or weights by column name.
         solver: as in `jaxreg.fit`; scikit-learn's names mean "auto".
+
+    Examples:
+        >>> from jaxreg.estimators import Ridge
+        >>> X, y = [[1.0, 1.0], [-1.0, 1.0], [1.0, -1.0], [-1.0, -1.0]], [9.0, 1.0, 7.0, 3.0]
+        >>> Ridge(4.0).fit(X, y).coef_.round(6).tolist()[0]
+        1.5
     """
 
     def __init__(
         self,
-        alpha: Any = 1.0,
+        alpha: ArrayLike = 1.0,
         *,
         fit_intercept: bool = True,
         standardize: bool = False,
-        penalty_weights: Any = None,
+        penalty_weights: PerFeature | None = None,
         positive: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
         solver: str = "auto",
         copy_X: bool = True,
-        random_state: Any = None,
+        random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept
@@ -54,7 +61,7 @@ class Ridge(MultiOutputMixin, Regressor):
         self.copy_X = copy_X
         self.random_state = random_state
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit one response, or each column of `y`."""
         X, y, sample_weight = self._checked(X, y, sample_weight)
         self.solver_ = "auto" if self.solver in _SCIKIT_LEARN_SOLVERS else self.solver
@@ -84,7 +91,7 @@ def _side_by_side(fits: list[Fit], names: Names) -> Fit:
         fits[0],
         coef=np.column_stack([each.coef for each in fits]),
         intercept=np.array([each.intercept for each in fits]),
-        converged=np.all([each.converged for each in fits]),
+        converged=np.asarray(all(each.converged for each in fits)),
         gap=np.max([each.gap for each in fits]),
         n_iter=np.max([each.n_iter for each in fits]),
         single_output=False,

@@ -18,6 +18,7 @@ from jaxreg.fitting.notices import warn
 from jaxreg.fitting.regression import path
 from jaxreg.penalties import ridge
 from jaxreg.selection.scorers import EchoRegressor
+from jaxreg.typing import ArrayLike, Folds, PerFeature, ScoreLike
 
 
 class RidgeCV(MultiOutputMixin, Regressor):
@@ -29,18 +30,24 @@ class RidgeCV(MultiOutputMixin, Regressor):
         rule: "min" for the best score, or "1se" for the largest alpha within one standard error.
         standardize: scale the columns inside each fold; for leave-one-out, once on all rows.
         penalty_weights: one weight per feature, or weights by column name.
+
+    Examples:
+        >>> from jaxreg.estimators import RidgeCV
+        >>> X, y = np.c_[0:8], [0, 2, 1, 4, 3, 5, 7, 6]
+        >>> print(RidgeCV([1.0, 1000.0]).fit(X, y).alpha_)
+        1.0
     """
 
     def __init__(
         self,
-        alphas: Any = (0.1, 1.0, 10.0),
+        alphas: ArrayLike = (0.1, 1.0, 10.0),
         *,
-        cv: Any = None,
+        cv: Folds | None = None,
         rule: str = "min",
-        scoring: Any = None,
+        scoring: ScoreLike | None = None,
         fit_intercept: bool = True,
         standardize: bool = False,
-        penalty_weights: Any = None,
+        penalty_weights: PerFeature | None = None,
         store_cv_results: bool = False,
         alpha_per_target: bool = False,
         gcv_mode: str | None = None,
@@ -56,7 +63,13 @@ class RidgeCV(MultiOutputMixin, Regressor):
         self.alpha_per_target = alpha_per_target
         self.gcv_mode = gcv_mode
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Choose alpha and refit on all rows. `groups` goes to the splitter."""
         X, given, sample_weight, groups = self._checked(X, y, sample_weight, groups)
         self._check_combination(groups)
@@ -143,7 +156,7 @@ class RidgeCV(MultiOutputMixin, Regressor):
             model = self._ridge(1.0)
             model._checked(X)
             scores.append(np.array([self._score(model._adopt(fit), *held_out) for fit in fits]))
-        defined = [each for each in scores if not np.isnan(each).all()]
+        defined = [each for each in scores if not np.isnan(np.asarray(each)).all()]
         if not defined:
             raise ValueError(
                 "the score is undefined in every fold of cv; R^2 needs held-out responses that "

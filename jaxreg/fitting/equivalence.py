@@ -1,25 +1,54 @@
 """Going between the penalized form, with lambda, and the constrained form, with a bound t."""
 
-from typing import Any, Unpack
+from typing import Any
 
-from jaxreg.backend import Array, as_floats, namespace, stop_gradient
+from jaxreg.backend import as_floats, namespace, stop_gradient
 from jaxreg.fitting.inputs import check_data
 from jaxreg.fitting.job import Job
-from jaxreg.fitting.options import Options
+from jaxreg.fitting.options import explains_keywords, options_among
 from jaxreg.fitting.precision import computation
+from jaxreg.losses import LossLike
 from jaxreg.penalties import Penalty, constrained
 from jaxreg.penalties.ball import Constrained
 from jaxreg.penalties.parameters import number
 from jaxreg.solvers.solution import Solution
+from jaxreg.typing import ArrayLike, NDArray, Scalar
 
 
+@explains_keywords
 def equivalent_bound(
-    X: Any, y: Any, penalty: Penalty, lam: Any, **options: Unpack[Options]
-) -> Array:
+    X: ArrayLike,
+    y: ArrayLike,
+    penalty: Penalty,
+    lam: Scalar,
+    *,
+    loss: LossLike = "squared",
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    solver: str = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
+) -> NDArray:
     """The t at which ``constrained(penalty, t)`` gives the same fit as ``lam * penalty``.
 
-    Keywords are those of `fit`.
+    Args:
+        X, y: as in `fit`.
+        penalty: a convex penalty of strength 1, such as ``jaxreg.lasso(1.0)``.
+        lam: its strength in the penalized form.
+        loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
+            as in `fit`.
+
+    Returns:
+        The penalty's value at that fit.
+
+    Examples:
+        >>> X, y = [[1.0], [-1.0]], [3.0, -3.0]
+        >>> print(jaxreg.equivalent_bound(X, y, jaxreg.lasso(1.0), 0.5).round(6))
+        2.5
     """
+    options = options_among(locals())
     with computation() as mode:
         job = Job(mode, check_data(mode, X, y, options), options)
         unit = _constraint(job, penalty, 0.0).inner
@@ -27,11 +56,40 @@ def equivalent_bound(
         return job.deliver(unit.value(solution.coef).sum())
 
 
-def equivalent_lam(X: Any, y: Any, penalty: Penalty, t: Any, **options: Unpack[Options]) -> Array:
+@explains_keywords
+def equivalent_lam(
+    X: ArrayLike,
+    y: ArrayLike,
+    penalty: Penalty,
+    t: Scalar,
+    *,
+    loss: LossLike = "squared",
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    solver: str = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
+) -> NDArray:
     """The lambda at which ``lam * penalty`` gives the same fit as ``constrained(penalty, t)``.
 
-    It is 0 where the bound is not reached. Keywords are those of `fit`.
+    Args:
+        X, y: as in `fit`.
+        penalty: a convex penalty of strength 1, such as ``jaxreg.lasso(1.0)``.
+        t: its bound in the constrained form.
+        loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
+            as in `fit`.
+
+    Returns:
+        The constraint's Lagrange multiplier, which is 0 where the bound is not reached.
+
+    Examples:
+        >>> X, y = [[1.0], [-1.0]], [3.0, -3.0]
+        >>> print(jaxreg.equivalent_lam(X, y, jaxreg.lasso(1.0), 2.5).round(6))
+        0.5
     """
+    options = options_among(locals())
     with computation() as mode:
         job = Job(mode, check_data(mode, X, y, options), options)
         constraint = _constraint(job, penalty, t)

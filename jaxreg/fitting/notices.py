@@ -17,7 +17,15 @@ from jaxreg.solvers.solution import Settings
 
 
 class ConvergenceWarning(UserWarning):
-    """A fit stopped short of its tolerance, so its `converged` is false."""
+    """A fit stopped short of its tolerance, so its `converged` is false.
+
+    Examples:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="ignore", category=jaxreg.ConvergenceWarning):
+        ...     fit = jaxreg.fit([[0], [1]], [0, 1], jaxreg.ridge(0.0), loss="logistic")
+        >>> bool(fit.converged)  # the classes are separable
+        False
+    """
 
 
 def warn(message: str, category: type[Warning]) -> None:

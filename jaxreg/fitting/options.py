@@ -1,21 +1,27 @@
 """The keywords shared by every function that takes X, and their checks."""
 
 import difflib
+import functools
+import inspect
 import numbers
-from typing import Any, TypedDict
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypedDict, TypeVar, cast
 
 import numpy as np
 
 from jaxreg.backend import is_traced
-from jaxreg.losses import Loss
+from jaxreg.losses import LossLike
 from jaxreg.penalties.parameters import number
 from jaxreg.solvers.plans import SOLVERS
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Options(TypedDict, total=False):
     """`jaxreg.fit` describes them."""
 
-    loss: str | Loss
+    loss: LossLike
     sample_weight: Any
     offset: Any
     fit_intercept: bool
@@ -46,11 +52,28 @@ _HINTS = {
 }
 
 
+def options_among(arguments: dict[str, Any]) -> Options:
+    """The shared keywords among a function's `locals()`."""
+    return cast(
+        Options, {name: arguments[name] for name in arguments.keys() & Options.__annotations__}
+    )
+
+
+def explains_keywords(function: Callable[P, T]) -> Callable[P, T]:
+    """Say what an unknown keyword is called here, where Python would only refuse it."""
+    known = list(inspect.signature(function).parameters)
+
+    @functools.wraps(function)
+    def explaining(*args: P.args, **kwargs: P.kwargs) -> T:
+        if unknown := [name for name in kwargs if name not in known]:
+            hints = "".join(_hint(name, known) for name in unknown)
+            raise TypeError(f"{function.__name__} got the unexpected keywords {unknown}.{hints}")
+        return function(*args, **kwargs)
+
+    return explaining
+
+
 def check_options(options: Options) -> None:
-    known = list(Options.__annotations__)
-    if unknown := sorted(set(options) - set(known)):
-        hints = "".join(_hint(name, known) for name in unknown)
-        raise TypeError(f"unexpected keywords {unknown}.{hints} Those of every fit are {known}.")
     check_solver_options(options.get("solver", "auto"), options.get("tol"), options.get("max_iter"))
     for flag in ("fit_intercept", "standardize"):
         if not isinstance(options.get(flag, False), bool | np.bool_):

@@ -1,6 +1,7 @@
 """Fitted models, as pytrees that predict, pickle and print."""
 
 import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,50 +28,102 @@ from jaxreg.fitting.squared_errors import squared_errors
 from jaxreg.fitting.summaries import MAX_ROWS, Summarized, Summary
 from jaxreg.losses import Loss
 from jaxreg.storage import Stored
+from jaxreg.typing import ArrayLike, NDArray
 
 
 @pytree
 class _Model(Summarized, Stored):
-    coef: Array
-    intercept: Array
-    converged: Array
-    gap: Array
-    n_iter: Array
+    coef: NDArray
+    intercept: NDArray
+    converged: NDArray
+    gap: NDArray
+    n_iter: NDArray
     loss: Loss
     feature_names: tuple[str, ...] | None = static()
     classes: tuple[Any, ...] | None = static()
     single_output: bool = static()
     # For a loss without an intercept: the mean training row's predictor, shaped like `intercept`.
-    reference: Array = dataclasses.field(default=None, kw_only=True)
+    reference: NDArray | None = dataclasses.field(default=None, kw_only=True)
     response_names: tuple[str, ...] | None = static(default=None, kw_only=True)
     has_offset: bool = static(default=False, kw_only=True)
 
-    def linear_predictor(self, X: Any, offset: Any = None) -> Array:
-        """``offset + intercept + X @ coef``, with any leading axes of `coef` first."""
+    def linear_predictor(self, X: ArrayLike, offset: ArrayLike | None = None) -> NDArray:
+        """``offset + intercept + X @ coef``.
+
+        Args:
+            X: rows with the columns that were fitted. A frame's are matched by name.
+            offset: one per row, or one for all. It is required if the model was fitted with one.
+
+        Returns:
+            Shape (rows,) or (rows, k), after any leading axes of `coef`.
+        """
         return self._predict(X, offset, lambda eta: eta, None)
 
-    def predict(self, X: Any, offset: Any = None) -> Array:
-        """The mean response for each row of `X`: probabilities for a classifier.
+    def predict(self, X: ArrayLike, offset: ArrayLike | None = None) -> NDArray:
+        """The mean response: probabilities for a classifier, and relative risks for Cox.
 
-        For the Cox loss it is the risk relative to the mean training row. A model that was fitted
-        with an offset needs one here too.
+        Args:
+            X: rows with the columns that were fitted. A frame's are matched by name.
+            offset: one per row, or one for all. It is required if the model was fitted with one.
+
+        Returns:
+            Shape (rows,) or (rows, k), after any leading axes of `coef`. Cox's risks are
+            relative to the mean training row.
         """
         return self._predict(X, offset, self.loss.mean, self.reference)
 
-    def predict_class(self, X: Any, offset: Any = None) -> Array:
-        """The most probable label for each row of `X`."""
+    def predict_class(self, X: ArrayLike, offset: ArrayLike | None = None) -> NDArray:
+        """The most probable label.
+
+        Args:
+            X: rows with the columns that were fitted. A frame's are matched by name.
+            offset: one per row, or one for all. It is required if the model was fitted with one.
+
+        Returns:
+            One of `classes` for each row.
+        """
         if self.classes is None:
             raise ValueError(f"predict_class needs a classifier, but the loss is {self.loss}")
         eta = self.linear_predictor(X, offset)
         index = (eta > 0) * 1 if self.single_output else eta.argmax(axis=-1)
         return (jnp if is_traced(index) else np).asarray(self.classes)[index]
 
-    def mse(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Array:
-        """The mean squared error of `predict` on these rows, averaged over responses."""
+    def mse(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> NDArray:
+        """The mean squared error of `predict` on these rows.
+
+        Args:
+            X, offset: as in `predict`.
+            y: their responses. A frame's columns are matched by name.
+            sample_weight: one nonnegative weight per row.
+
+        Returns:
+            The mean over rows and responses; for a path, at each lambda.
+        """
         return self._errors(X, y, sample_weight, offset)[0].mean(axis=-1)
 
-    def r2(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Array:
-        """The share of the variance of `y` that `predict` explains; NaN for a constant `y`."""
+    def r2(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> NDArray:
+        """The share of the variance of `y` that `predict` explains.
+
+        Args:
+            X, offset: as in `predict`.
+            y: their responses. A frame's columns are matched by name.
+            sample_weight: one nonnegative weight per row.
+
+        Returns:
+            The mean over responses, or NaN for a constant `y`; for a path, at each lambda.
+        """
         error, variance = self._errors(X, y, sample_weight, offset)
         return (1 - ratio(error, variance, np.nan)).mean(axis=-1)
 
@@ -105,8 +158,9 @@ class _Model(Summarized, Stored):
             intercept = intercept if reference is None else intercept - reference
             coef = coef[..., None, :] if self.single_output else coef.mT
             intercept = intercept[..., None, None] if self.single_output else intercept[..., None]
+            shape = coef.shape[-2], coef.shape[-1]
             matrix, offset = check_new_data(
-                X, offset, self.feature_names, coef.shape[-2:], self.response_names
+                X, offset, self.feature_names, shape, self.response_names
             )
             dtype = mode.working_dtype(coef.dtype)
             arrays = (matrix, coef, intercept, 0.0 if offset is None else offset)
@@ -132,6 +186,12 @@ class Fit(_Model):
         feature_names: the columns of X, if it was a data frame.
         classes: a classifier's labels, in the order of its probabilities: sorted, or in the order
             of a categorical's levels.
+
+    Examples:
+        >>> X, y = [[1.0, 1.0], [-1.0, 1.0], [1.0, -1.0], [-1.0, -1.0]], [9.0, 1.0, 7.0, 3.0]
+        >>> fit = jaxreg.fit(X, y, jaxreg.lasso(1.0))
+        >>> fit.coef.round(6).tolist(), fit.selected
+        ([2.0, 0.0], ('x0',))
     """
 
     @property
@@ -167,7 +227,7 @@ class Fit(_Model):
             return Summary(f"Fit({self.loss} loss, coef of shape {np.shape(self.coef)})")
         coef, support, names = self._coef_matrix(), self._support(), self.names
         state = "converged" if self.converged else "NOT converged"
-        gap = "" if np.isnan(self.gap) else f", gap {self.gap:.1e}"
+        gap = "" if math.isnan(self.gap) else f", gap {self.gap:.1e}"
         rows = [["(intercept)", *np.ravel(self.intercept).tolist()]] * self.loss.has_intercept
         return Summary(
             f"Fit({self._modelled()}, {len(support)} of {len(coef)} features, {state}{gap})",
@@ -179,9 +239,16 @@ class Fit(_Model):
 
 @pytree
 class Path(_Model):
-    """Fits along a grid of lambdas. Arrays have the lambdas first, and ``path[i]`` is a `Fit`."""
+    """Fits along a grid of lambdas. Arrays have the lambdas first, and ``path[i]`` is a `Fit`.
 
-    lams: Array
+    Examples:
+        >>> X, y = [[1.0, 1.0], [-1.0, 1.0], [1.0, -1.0], [-1.0, -1.0]], [9.0, 1.0, 7.0, 3.0]
+        >>> path = jaxreg.path(X, y, jaxreg.lasso, [2.0, 1.0])
+        >>> path.coef.shape, path[1].coef.round(6).tolist()
+        ((2, 2), [2.0, 0.0])
+    """
+
+    lams: NDArray
 
     def __len__(self) -> int:
         return self.lams.shape[0]

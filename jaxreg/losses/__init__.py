@@ -1,5 +1,10 @@
 """Losses: functions of the linear predictor that never see the design."""
 
+from collections.abc import Callable
+from typing import TypeAlias
+
+import jax
+
 from jaxreg.losses.base import Loss
 from jaxreg.losses.least_squares import Squared
 from jaxreg.losses.logistic import Logistic
@@ -8,6 +13,8 @@ from jaxreg.losses.poisson import Poisson
 from jaxreg.losses.robust import huber
 from jaxreg.losses.survival import cox
 from jaxreg.losses.user import custom
+
+LossLike: TypeAlias = str | Loss | Callable[[jax.Array, jax.Array], jax.Array]
 
 _BY_NAME: dict[str, Loss] = {
     loss.name: loss for loss in (Squared(), huber(), Logistic(), Multinomial(), Poisson(), cox())
@@ -20,7 +27,7 @@ _OTHER_NAMES = {
 }
 
 
-def resolve(loss: str | Loss) -> Loss:
+def resolve(loss: LossLike) -> Loss:
     """Turn the ``loss=`` argument into a loss object."""
     if isinstance(loss, Loss):
         return loss

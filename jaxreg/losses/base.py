@@ -20,6 +20,10 @@ class Loss:
 
     ``eta`` has shape (..., outputs, rows). The weights ``w`` broadcast against it and sum to 1
     over rows. Derivatives are per row: multiply by ``w`` for the gradient.
+
+    Examples:
+        >>> jaxreg.fit([[0], [1]], [1, 3], jaxreg.ridge(1.0), loss="poisson").loss
+        poisson
     """
 
     name: ClassVar[str]

@@ -4,6 +4,7 @@ import math
 
 from jaxreg.backend import Array, clip, is_traced, lane_max, lane_sum, namespace, pytree
 from jaxreg.losses.base import Loss
+from jaxreg.typing import Scalar
 
 
 @pytree
@@ -50,11 +51,21 @@ class Huber(Loss):
         return xp.where(inside, gap, xp.inf)
 
 
-def huber(delta: float | None = None) -> Loss:
-    """The Huber loss, quadratic for residuals up to `delta`, which is in the units of y.
+def huber(delta: Scalar | None = None) -> Loss:
+    """The Huber loss, quadratic for small residuals and linear for large ones (Huber, 1964).
 
-    By default `delta` is 1.345 robust standard deviations of the residuals of a pilot fit, and
-    ``fit.loss.delta`` reports it.
+    Args:
+        delta: where the two meet, in the units of y. By default 1.345 robust standard deviations
+            of the residuals of a pilot fit; ``fit.loss.delta`` reports it.
+
+    Returns:
+        The loss.
+
+    Examples:
+        >>> X, y = np.c_[0:7], [0, 1, 2, 90, 4, 5, 6]
+        >>> fit = jaxreg.fit(X, y, jaxreg.ridge(0.0), loss=jaxreg.losses.huber(0.6))
+        >>> print(fit.intercept.round(3))
+        0.1
     """
     if delta is None:
         return Huber(None)

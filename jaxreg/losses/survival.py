@@ -6,7 +6,7 @@ the d tied events for the l-th of them, and gives each the tied events' mean wei
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -224,8 +224,21 @@ def _without_long_gaps(eta: Array, events: _Events) -> Array:
     return eta - xp.cumulative_sum(excess, axis=-1, include_initial=True)
 
 
-def cox(ties: str = "efron") -> Loss:
-    """Cox's proportional hazards loss, with ``"efron"`` or ``"breslow"`` handling of ties."""
+def cox(ties: Literal["efron", "breslow"] = "efron") -> Loss:
+    """Cox's proportional hazards loss, for a y with the columns time and event (Cox, 1972).
+
+    Args:
+        ties: how to handle events at the same time.
+
+    Returns:
+        The loss.
+
+    Examples:
+        >>> X, y = [[1.0], [0.0], [1.0], [0.0]], [[1, 1], [2, 1], [2, 1], [3, 0]]
+        >>> fit = jaxreg.fit(X, y, jaxreg.ridge(0.1), loss=jaxreg.losses.cox("breslow"))
+        >>> bool(fit.coef[0] > 0)
+        True
+    """
     if ties not in ("efron", "breslow"):
         raise ValueError(f'ties must be "efron" or "breslow", not {ties!r}')
     return Cox(ties == "efron")

@@ -114,11 +114,27 @@ class Custom(Loss):
         return custom, (picklable(self.function), picklable(self.inverse_link))
 
 
-def custom(function: Pointwise, mean: Callable[[Array], Array] | None = None) -> Loss:
-    """A loss from ``function(eta, y)``: elementwise JAX code, smooth and convex in `eta`.
+def custom(
+    function: Callable[[jax.Array, jax.Array], jax.Array],
+    mean: Callable[[jax.Array], jax.Array] | None = None,
+) -> Loss:
+    """A loss from one JAX function.
 
-    `mean` maps the linear predictor to what `predict` returns; by default that is `eta` itself.
     No duality gap is known, so fits are judged by their stationarity residual.
+
+    Args:
+        function: ``function(eta, y)``, elementwise, smooth and convex in the predictor `eta`.
+        mean: maps `eta` to what `predict` returns; by default that is `eta` itself.
+
+    Returns:
+        The loss.
+
+    Examples:
+        >>> exp = jax.numpy.exp
+        >>> gamma = jaxreg.losses.custom(lambda eta, y: y * exp(-eta) + eta, mean=exp)
+        >>> fit = jaxreg.fit([[0], [0], [1]], [1, 3, 5], jaxreg.ridge(0.0), loss=gamma)
+        >>> fit.predict([[0], [1]]).round(3).tolist()
+        [2.0, 5.0]
     """
     if not callable(function):
         raise TypeError(f"function must be a JAX function of eta and y, not {function!r}")

@@ -20,9 +20,11 @@ from jaxreg.fitting.precision import Mode, computation
 from jaxreg.optimize.placement import parts, penalties_in
 from jaxreg.optimize.stages import Report, descend
 from jaxreg.optimize.task import Task
+from jaxreg.penalties import Penalty
 from jaxreg.problem import Status
 from jaxreg.solvers.solution import Settings
 from jaxreg.storage import Stored
+from jaxreg.typing import NDArray, PyTree, Scalar
 
 _DOUBT = (
     "Check that fun is smooth and has a minimum, and that the coordinates which one prox couples, "
@@ -39,12 +41,16 @@ class Minimum(Stored):
         value: the function plus the penalties there.
         converged: whether the tolerance was reached.
         n_iter: iterations taken.
+
+    Examples:
+        >>> jaxreg.minimize(lambda x: (x - 3) ** 2, 0.0, jaxreg.lasso(2.0))  # doctest: +ELLIPSIS
+        Minimum(value 5, 1 of 1 nonzero, converged after ... iterations)
     """
 
-    x: Any
-    value: Array
-    converged: Array
-    n_iter: Array
+    x: PyTree
+    value: NDArray
+    converged: NDArray
+    n_iter: NDArray
 
     def __repr__(self) -> str:
         if is_traced(self.value) or np.ndim(self.value):
@@ -56,10 +62,10 @@ class Minimum(Stored):
 
 
 def minimize(
-    fun: Callable[..., Array],
-    x0: Any,
-    penalty: Any = None,
-    args: tuple[Any, ...] = (),
+    fun: Callable[..., Scalar],
+    x0: PyTree,
+    penalty: Penalty | PyTree = None,
+    args: tuple[PyTree, ...] = (),
     *,
     solver: str = "auto",
     tol: float | None = None,
@@ -77,6 +83,16 @@ def minimize(
         tol: the largest subgradient to accept, relative to the gradient's scale, with each
             coordinate in its own units. By default 1e-10 in float64 and 1e-6 in float32.
         max_iter: 100,000 by default.
+
+    Returns:
+        The minimizer, and whether it was reached.
+
+    Examples:
+        >>> def distance(x, target):
+        ...     return ((x - target) ** 2).sum() / 2
+        >>> found = jaxreg.minimize(distance, np.zeros(2), jaxreg.lasso(1.0), (np.array([3, 0.5]),))
+        >>> found.x.round(6).tolist()
+        [2.0, 0.0]
     """
     check_solver_options(solver, tol, max_iter)
     if not callable(fun):

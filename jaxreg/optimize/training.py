@@ -11,6 +11,7 @@ from jaxreg.backend import Array
 from jaxreg.optimize.placement import map_parts, parts, penalties_in
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.parameters import number
+from jaxreg.typing import PyTree
 
 if TYPE_CHECKING:
     import optax
@@ -39,14 +40,28 @@ def _injectable(factory: F) -> F:
 
 
 @_injectable
-def proximal_step(penalty: Any, learning_rate: Any) -> "optax.GradientTransformation":
-    """Apply the prox, with step `learning_rate`, to where the updates before it would lead.
+def proximal_step(
+    penalty: Penalty | PyTree, learning_rate: "optax.ScalarOrSchedule"
+) -> "optax.GradientTransformation":
+    """Apply the prox to where the updates before it would lead.
 
-    Put it last in ``optax.chain``, with the optimizer's own learning rate or schedule. After plain
-    SGD, training minimizes ``loss + penalty``. After Adam it does not: use `proximal_adam`.
+    Put it last in ``optax.chain``. After plain SGD, training minimizes ``loss + penalty``. After
+    Adam it does not: use `proximal_adam`.
 
     Args:
         penalty: one penalty for all parameters, or a pytree prefix of penalties and None.
+        learning_rate: the optimizer's own learning rate or schedule, which is the prox's step.
+
+    Returns:
+        An optax transformation.
+
+    Examples:
+        >>> import optax
+        >>> optimizer = optax.chain(optax.sgd(0.5), jaxreg.proximal_step(jaxreg.lasso(1.0), 0.5))
+        >>> params = jax.numpy.array([3.0, 0.25])
+        >>> updates, _ = optimizer.update(0 * params, optimizer.init(params), params)
+        >>> optax.apply_updates(params, updates).tolist()
+        [2.5, 0.0]
     """
     import optax  # here, since it would add half to the time of `import jaxreg`
 
@@ -68,12 +83,29 @@ def proximal_step(penalty: Any, learning_rate: Any) -> "optax.GradientTransforma
 
 @_injectable
 def proximal_adam(
-    penalty: Any, learning_rate: Any, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8
+    penalty: Penalty | PyTree,
+    learning_rate: "optax.ScalarOrSchedule",
+    b1: float = 0.9,
+    b2: float = 0.999,
+    eps: float = 1e-8,
 ) -> "optax.GradientTransformation":
     """Adam with the prox taken in Adam's own metric, so that it minimizes ``loss + penalty``.
 
     Parameters that the prox mixes, such as a group, share the mean of their second moments.
-    Arguments are those of `proximal_step` and ``optax.adam``.
+
+    Args:
+        penalty: as in `proximal_step`.
+        learning_rate, b1, b2, eps: as in ``optax.adam``.
+
+    Returns:
+        An optax optimizer.
+
+    Examples:
+        >>> optimizer = jaxreg.proximal_adam(jaxreg.lasso(5.0), 0.1)
+        >>> params = jax.numpy.array([3.0, 0.25])
+        >>> updates, _ = optimizer.update(params, optimizer.init(params), params)
+        >>> (params + updates != 0).tolist()
+        [True, False]
     """
     import optax
 

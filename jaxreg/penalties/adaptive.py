@@ -1,12 +1,14 @@
 """The adaptive lasso, ``lam * sum_j |b_j| / |pilot_j|^gamma``, where the pilot is a first fit."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from jaxreg.backend import Array, namespace, pytree
 from jaxreg.penalties.base import Penalty, ProximalMap
 from jaxreg.penalties.l1 import L1
 from jaxreg.penalties.parameters import number
+from jaxreg.penalties.printing import unless_default, written
+from jaxreg.typing import Scalar
 
 
 @pytree
@@ -45,6 +47,10 @@ class Adaptive(Penalty):
         weights = xp.where(dropped, 1, abs(pilot_coef)) ** -self.gamma
         return L1(self.strength, xp.where(dropped & (self.gamma > 0), xp.inf, weights))
 
+    def __repr__(self) -> str:
+        gamma = unless_default(self.gamma, 1.0)
+        return written("adaptive_lasso", self.strength, gamma=gamma, pilot=self.pilot)
+
 
 def _needs_data() -> TypeError:
     return TypeError(
@@ -53,16 +59,26 @@ def _needs_data() -> TypeError:
     )
 
 
-def adaptive_lasso(lam: Any, gamma: Any = 1.0, pilot: Penalty | None = None) -> Penalty:
-    """The lasso with weights ``1 / abs(pilot_coef)**gamma`` from a first fit to the same rows.
+def adaptive_lasso(lam: Scalar, gamma: Scalar = 1.0, pilot: Penalty | None = None) -> Penalty:
+    """The lasso with weights ``1 / abs(pilot_coef)**gamma`` from a first fit (Zou, 2006).
 
     In cross-validation the first fit is repeated inside each fold, so held-out rows never shape
     the weights.
 
     Args:
+        lam: the strength, at least 0.
+        gamma: the power in the weights.
         pilot: the penalty of the first fit; ``ridge(0.0)`` makes it unpenalized. The default is a
             ridge of relative strength features / rows on each column's own scale: close to least
             squares for tall data, and defined for wide data too.
+
+    Returns:
+        The penalty, which has a value and a prox only inside a fit.
+
+    Examples:
+        >>> penalty = jaxreg.adaptive_lasso(1.0, pilot=jaxreg.ridge(0.0))
+        >>> jaxreg.fit([[1.0], [-1.0]], [4.0, -4.0], penalty).coef.round(3).tolist()
+        [3.75]
     """
     if pilot is not None and not isinstance(pilot, Penalty):
         raise TypeError(f"pilot must be a penalty such as jaxreg.ridge(0.1), not {pilot!r}")

@@ -6,7 +6,7 @@ The projection is the penalty's own prox, at the one step that lands on the boun
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, Self
+from typing import Self
 
 import jax
 import numpy as np
@@ -25,6 +25,8 @@ from jaxreg.backend import (
 from jaxreg.penalties.base import Norm, Penalty, ProximalMap
 from jaxreg.penalties.consensus import converged_prox
 from jaxreg.penalties.parameters import number
+from jaxreg.penalties.printing import written
+from jaxreg.typing import Scalar
 
 _MAX_ROOT_STEPS = 200
 _FLATTENING = 0.2  # brings pulls near the hardest close enough to 1 to be tried with it
@@ -134,6 +136,9 @@ class Constrained(Penalty):
     def scaled(self, factor: Array) -> Self:
         return self
 
+    def __repr__(self) -> str:
+        return written("constrained", self.inner, self.t)
+
 
 def _falling_root(
     function: Callable[[Array], Array], guess: Array, at_zero: Array, size: Array
@@ -177,12 +182,22 @@ def _falling_root(
     return xp.where(done & ~xp.isnan(found), step, xp.nan)
 
 
-def constrained(penalty: Penalty, t: Any) -> Penalty:
-    """The constraint ``penalty(coef) <= t``, for a convex `penalty`.
+def constrained(penalty: Penalty, t: Scalar) -> Penalty:
+    """The constraint ``penalty(coef) <= t``.
 
-    ``constrained(lasso(1.0), t)`` bounds the sum of absolute coefficients. With
-    ``standardize=True`` the bound is on the standardized coefficients, as the penalty would be.
-    `equivalent_lam` and `equivalent_bound` go between `t` and lambda.
+    With ``standardize=True`` the bound is on the standardized coefficients, as the penalty would
+    be. `equivalent_lam` and `equivalent_bound` go between `t` and lambda.
+
+    Args:
+        penalty: a convex penalty with a prox.
+        t: the bound, at least 0.
+
+    Returns:
+        The constraint, as a penalty that is 0 inside and infinite outside.
+
+    Examples:
+        >>> jaxreg.constrained(jaxreg.lasso(1.0), 2.5).prox([3.0, -1.5, 0.25]).round(3).tolist()
+        [2.0, -0.5, 0.0]
     """
     if not isinstance(penalty, Penalty):
         raise TypeError(f"penalty must be a penalty such as jaxreg.lasso(1.0), not {penalty!r}")

@@ -9,9 +9,11 @@ from typing import Any, ClassVar, Literal, Self, TypeAlias
 import jax
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, is_traced, lane_max, namespace
+from jaxreg.backend import Array, as_floats, lane_max, namespace
 from jaxreg.penalties.parameters import check_length, in_column_order, number
+from jaxreg.penalties.printing import written
 from jaxreg.penalties.trees import arrays_of
+from jaxreg.typing import PyTree, Scalar
 
 ProximalMap: TypeAlias = Callable[[Array], Array]
 Family: TypeAlias = Callable[..., "Penalty"]
@@ -27,6 +29,13 @@ class Penalty:
 
     ``penalty(coef)`` is the value and ``penalty.prox(v, step)`` the proximal map. ``a + b`` and
     ``c * a`` are penalties. Penalties are immutable pytrees whose numbers are leaves.
+
+    Examples:
+        >>> penalty = 2 * jaxreg.lasso(0.25) + jaxreg.nonnegative()
+        >>> penalty
+        lasso(0.5) + nonnegative()
+        >>> print(penalty([3.0, 1.0]))
+        2.0
     """
 
     # The protocol below sees coefficients of shape (..., responses, features), and leaves that
@@ -206,8 +215,20 @@ class Penalty:
             for penalty, matrix, _ in prepared
         )
 
-    def prox(self, v: Any, step: Any = 1.0) -> Any:
-        """The minimizer of ``step * penalty(b) + ||b - v||**2 / 2``, shaped like `v`."""
+    def prox(self, v: PyTree, step: Scalar = 1.0) -> PyTree:
+        """The proximal map: the minimizer of ``step * penalty(b) + ||b - v||**2 / 2``.
+
+        Args:
+            v: an array with features on its first axis, or a pytree of arrays.
+            step: a number, at least 0.
+
+        Returns:
+            The minimizer, shaped like `v`.
+
+        Examples:
+            >>> jaxreg.lasso(1.0).prox([3.0, 0.25], step=0.5).tolist()
+            [2.5, 0.0]
+        """
         step, (arrays, rebuild) = number(step, "step"), arrays_of(self, v)
         return rebuild([self.prox_of_array(array, step) for array in arrays])
 
@@ -249,7 +270,7 @@ class Penalty:
 
         if not isinstance(other, Penalty):
             return NotImplemented
-        return Sum(self.terms + other.terms)
+        return Sum.of(self, other)
 
     def __radd__(self, other: Any) -> "Penalty":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
@@ -261,16 +282,10 @@ class Penalty:
     __array_ufunc__ = None  # makes `np.float64(2) * penalty` call __rmul__
 
     def __repr__(self) -> str:
-        def show(value: Any) -> str:
-            if is_traced(value) or np.size(value) > 6:
-                return f"<array {np.shape(value)}>"
-            value = value.squeeze()[()] if isinstance(value, np.ndarray) else value  # lane axes
-            return f"{value:.6g}" if isinstance(value, float) else str(value)
-
         fields = dataclasses.fields(self)  # type: ignore[arg-type]
-        values = {field.name: getattr(self, field.name) for field in fields}
-        shown = [f"{name}={show(value)}" for name, value in values.items() if value is not None]
-        return f"{type(self).__name__}({', '.join(shown)})"
+        return written(
+            type(self).__name__, **{each.name: getattr(self, each.name) for each in fields}
+        )
 
 
 def _as_matrix(array: Array) -> Array:

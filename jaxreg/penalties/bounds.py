@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import jax
 import numpy as np
@@ -11,6 +11,8 @@ import numpy as np
 from jaxreg.backend import Array, clip, is_concrete, is_traced, lane_sum, namespace, pytree, static
 from jaxreg.penalties.base import Penalty, ProximalMap, per_feature
 from jaxreg.penalties.parameters import per_feature_values
+from jaxreg.penalties.printing import unless_default, written
+from jaxreg.typing import PerFeature
 
 
 @pytree
@@ -84,6 +86,12 @@ class Box(Penalty):
     def scaled(self, factor: Array) -> Self:
         return self
 
+    def __repr__(self) -> str:
+        lower, upper = unless_default(self.lower, -math.inf), unless_default(self.upper, math.inf)
+        if upper is None and unless_default(self.lower, 0.0) is None:
+            return written("nonnegative")
+        return written("box", lower=lower, upper=upper)
+
 
 def _rescaled_upper(upper: Array, scale: Array) -> Array:
     """``upper * scale``, rounded down where dividing by `scale` again would pass the bound."""
@@ -115,11 +123,19 @@ def check_room(boxes: Sequence[Box]) -> None:
         )
 
 
-def box(lower: Any = -math.inf, upper: Any = math.inf) -> Penalty:
+def box(lower: PerFeature | None = -math.inf, upper: PerFeature | None = math.inf) -> Penalty:
     """The constraint ``lower <= coef <= upper``, in the original units of X.
 
-    Each bound is a number, one number per feature, or a mapping from column names (the other
-    columns are unbounded on that side).
+    Args:
+        lower: a number, one per feature, or numbers by column name (the rest are unbounded).
+        upper: the same.
+
+    Returns:
+        The constraint, as a penalty that is 0 inside and infinite outside.
+
+    Examples:
+        >>> jaxreg.box(-1, 2).prox([3.0, -1.5, 0.25]).round(3).tolist()
+        [2.0, -1.0, 0.25]
     """
     lower = per_feature_values(-math.inf if lower is None else lower, "lower", low=-math.inf)
     upper = per_feature_values(math.inf if upper is None else upper, "upper", low=-math.inf)
@@ -137,5 +153,13 @@ def box(lower: Any = -math.inf, upper: Any = math.inf) -> Penalty:
 
 
 def nonnegative() -> Penalty:
-    """The constraint ``coef >= 0``."""
+    """The constraint ``coef >= 0``.
+
+    Returns:
+        The constraint, as a penalty that is 0 inside and infinite outside.
+
+    Examples:
+        >>> jaxreg.nonnegative().prox([3.0, -1.5, 0.25]).round(3).tolist()
+        [3.0, 0.0, 0.25]
+    """
     return box(lower=0.0)

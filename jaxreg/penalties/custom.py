@@ -1,6 +1,7 @@
 """A user's own penalty, ``lam * value(b)``, from JAX functions."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +13,7 @@ from jaxreg.backend import Array, is_concrete, pytree, static
 from jaxreg.closures import call_detached
 from jaxreg.penalties.base import Family, Penalty, ProximalMap
 from jaxreg.penalties.parameters import number
+from jaxreg.penalties.printing import written
 from jaxreg.storage import picklable
 
 
@@ -76,8 +78,13 @@ class Custom(Penalty):
 
     def __repr__(self) -> str:
         name = getattr(self.definition.value, "__name__", "value")
-        known = isinstance(self.strength, float)
-        return f"Custom({name}, strength={f'{self.strength:.6g}' if known else '<array>'})"
+        structure, shapes = self.layout
+        values = [
+            flat.reshape(shape) if flat.size == math.prod(shape) else flat  # else one for each lane
+            for flat, shape in zip(self.parameters, shapes, strict=True)
+        ]
+        parameters = jax.tree.unflatten(structure, values)
+        return written(f"custom_penalty({name})", self.strength, **parameters)
 
 
 @pytree
@@ -90,8 +97,6 @@ class Smooth(Custom):
 
     def proximal_map(self, step: Array) -> ProximalMap:
         raise ValueError(f"{self} was given no prox. It can still be fitted, through its gradient.")
-
-    __repr__ = Custom.__repr__
 
 
 @jax.jit
@@ -136,8 +141,8 @@ def _as_array(given: Any) -> Array:
 
 
 def custom_penalty(
-    value: Callable[..., Array],
-    prox: Callable[..., Array] | None = None,
+    value: Callable[..., jax.Array],
+    prox: Callable[..., jax.Array] | None = None,
     *,
     convex: bool = True,
     separable: bool = False,
@@ -156,6 +161,18 @@ def custom_penalty(
         convex: pass False if it is not. Fits are then local solutions.
         separable: promises that `prox` works entry by entry, with `step` shaped like `v`. Each
             column then gets its own step, which is much faster when their scales differ.
+
+    Returns:
+        The family.
+
+    Examples:
+        >>> positive_part = jaxreg.custom_penalty(
+        ...     lambda coef: jax.nn.relu(coef).sum(),
+        ...     lambda v, step: v - v.clip(0, step),
+        ...     separable=True,
+        ... )
+        >>> positive_part(0.5).prox([3.0, -1.5]).tolist()
+        [2.5, -1.5]
     """
     if not callable(value):
         raise TypeError(f"value must be a function of the coefficients, not {value!r}")

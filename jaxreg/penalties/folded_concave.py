@@ -11,6 +11,8 @@ from jaxreg.backend import Array, clip, lane_sum, namespace, pytree, root
 from jaxreg.penalties.base import Penalty, ProximalMap, per_feature, pressure_against
 from jaxreg.penalties.l1 import L1
 from jaxreg.penalties.parameters import number, per_feature_values, weighted
+from jaxreg.penalties.printing import shown, unless_default, written
+from jaxreg.typing import PerFeature, Scalar
 
 
 @pytree
@@ -22,6 +24,7 @@ class _FoldedConcave(Penalty):
 
     kind = "even"
     knee: ClassVar[float]  # in units of lam
+    usual_gamma: ClassVar[float]  # as its paper recommends
 
     @property
     def coupling(self) -> Literal["entry"]:
@@ -84,15 +87,24 @@ class _FoldedConcave(Penalty):
     def at_level(self, factor: Array) -> Self:
         return self.replace(lam=factor * self.lam)
 
+    def __repr__(self) -> str:
+        name, gamma = type(self).__name__.lower(), unless_default(self.gamma, self.usual_gamma)
+        call = written(name, self.lam, gamma=gamma, weights=self.weights)
+        return (
+            call
+            if unless_default(self.strength, 1.0) is None
+            else f"{shown(self.strength)} * {call}"
+        )
+
 
 @pytree
 class MCP(_FoldedConcave):
-    knee = 0.0
+    knee, usual_gamma = 0.0, 3.0
 
 
 @pytree
 class SCAD(_FoldedConcave):
-    knee = 1.0
+    knee, usual_gamma = 1.0, 3.7
 
 
 def _checked(cls: type[_FoldedConcave], lam: Any, gamma: Any, weights: Any) -> Penalty:
@@ -102,19 +114,45 @@ def _checked(cls: type[_FoldedConcave], lam: Any, gamma: Any, weights: Any) -> P
     return cls(1.0, number(lam, "lam"), gamma, per_feature_values(weights, "weights"))
 
 
-def mcp(lam: Any, gamma: Any = 3.0, weights: Any = None) -> Penalty:
-    """The minimax concave penalty: ``lam * |b| - b**2 / (2 * gamma)``, flat past ``gamma * lam``.
+def mcp(lam: Scalar, gamma: Scalar = MCP.usual_gamma, weights: PerFeature | None = None) -> Penalty:
+    """The minimax concave penalty ``lam * |b| - b**2 / (2 * gamma)`` (Zhang, 2010).
 
     It is not convex, so a fit is a local solution: the one reached by lowering `lam` from the null
-    fit. `weights` multiply `lam` feature by feature, and are given as for `lasso`.
+    fit.
+
+    Args:
+        lam: the slope at zero.
+        gamma: the penalty is flat past ``gamma * lam``. It must be positive.
+        weights: multiply `lam` feature by feature, and are given as in `lasso`.
+
+    Returns:
+        The penalty.
+
+    Examples:
+        >>> jaxreg.mcp(1.0).prox([3.0, -1.5, 0.25]).round(3).tolist()
+        [3.0, -0.75, 0.0]
     """
     return _checked(MCP, lam, gamma, weights)
 
 
-def scad(lam: Any, gamma: Any = 3.7, weights: Any = None) -> Penalty:
-    """The SCAD penalty: ``lam * |b|`` up to ``lam``, then bending to flat at ``gamma * lam``.
+def scad(
+    lam: Scalar, gamma: Scalar = SCAD.usual_gamma, weights: PerFeature | None = None
+) -> Penalty:
+    """SCAD: ``lam * |b|`` up to ``lam``, and then bending to flat (Fan and Li, 2001).
 
     It is not convex, so a fit is a local solution: the one reached by lowering `lam` from the null
-    fit. `weights` multiply `lam` feature by feature, and are given as for `lasso`.
+    fit.
+
+    Args:
+        lam: the slope at zero.
+        gamma: the penalty is flat past ``gamma * lam``. It must be greater than 1.
+        weights: multiply `lam` feature by feature, and are given as in `lasso`.
+
+    Returns:
+        The penalty.
+
+    Examples:
+        >>> jaxreg.scad(0.75).prox([3.0, -1.5, 0.25]).round(3).tolist()
+        [3.0, -0.75, 0.0]
     """
     return _checked(SCAD, lam, gamma, weights)

@@ -18,6 +18,8 @@ from jaxreg.penalties.parameters import (
     weighted_cost,
 )
 from jaxreg.penalties.partition import Grouping, Partition
+from jaxreg.penalties.printing import unless_default, written
+from jaxreg.typing import ArrayLike, Groups, Scalar
 
 
 @pytree
@@ -115,6 +117,18 @@ class GroupNorm(Norm):
             groups = partition.singletons(n_features)
         return self.replace(groups=groups, weights=_per_group(self.weights, groups))
 
+    def keywords(self) -> dict[str, Any]:
+        """The `groups` and `weights` that make this penalty."""
+        if isinstance(self.groups, Partition):
+            labels = [self.groups.names[i] for i in self.groups.labels]
+            whole = self.fold_labels is None
+            weights = unless_default(self.weights, self.groups.default_weights) if whole else None
+            return {"groups": labels, "weights": weights}
+        return {"groups": self.groups and dict(self.groups), "weights": self.weights}
+
+    def __repr__(self) -> str:
+        return written("group_lasso", self.strength, **self.keywords())
+
 
 def _per_group(weights: Any, groups: Partition) -> Array:
     if weights is None:
@@ -144,10 +158,15 @@ def _named_pairs(groups: Any) -> tuple[tuple[str, Any], ...]:
     return pairs
 
 
-def group_lasso(lam: Any, groups: Any = None, weights: Any = None) -> Penalty:
-    """The group lasso ``lam * sum(w_g * norm(coef_g))``, which keeps or drops whole groups.
+def group_lasso(
+    lam: Scalar,
+    groups: Groups | None = None,
+    weights: ArrayLike | Mapping[Any, Scalar] | None = None,
+) -> Penalty:
+    """``lam * sum(w_g * norm(coef_g))``, which keeps or drops whole groups (Yuan and Lin, 2006).
 
     Args:
+        lam: the strength, at least 0.
         groups: one label per column (numbers or strings, in any order), a mapping from column
             names to labels, or one from labels to lists of column names. A column that a mapping
             leaves out is a group by itself. A group holds all responses or classes of its
@@ -155,8 +174,18 @@ def group_lasso(lam: Any, groups: Any = None, weights: Any = None) -> Penalty:
         weights: one per group in the order of the sorted labels, or a mapping from labels. By
             default the square root of the group's number of columns. A weight of 0 leaves its
             group unpenalized, and ``inf`` excludes it.
+
+    Returns:
+        The penalty.
+
+    Examples:
+        >>> jaxreg.group_lasso(1.0, ["a", "a", "b"], [1, 1]).prox([3.0, 4.0, 0.5]).round(3).tolist()
+        [2.4, 3.2, 0.0]
     """
-    lam = number(lam, "lam")
+    return _group_norm(number(lam, "lam"), groups, weights)
+
+
+def _group_norm(lam: Array, groups: Any, weights: Any) -> GroupNorm:
     if isinstance(weights, Mapping) or is_by_name(weights):
         weights = {label: per_feature_values(value, "weights") for label, value in weights.items()}
     else:

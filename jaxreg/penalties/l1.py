@@ -1,12 +1,14 @@
 """The lasso penalty, ``lam * sum_j w_j |b_j|``."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from jaxreg.backend import Array, clip, lane_sum, pytree
 from jaxreg.penalties.base import Norm, Penalty, ProximalMap, per_feature, pressure_against
 from jaxreg.penalties.parameters import number, per_feature_values, weighted, weighted_cost
+from jaxreg.penalties.printing import written
+from jaxreg.typing import PerFeature, Scalar
 
 
 @pytree
@@ -38,11 +40,23 @@ class L1(Norm):
         rates = weighted(self.strength, self.weights)
         return rates if ((rates == 0) | np.isinf(rates)).all() else None
 
+    def __repr__(self) -> str:
+        return written("lasso", self.strength, weights=self.weights)
 
-def lasso(lam: Any, weights: Any = None) -> Penalty:
-    """The lasso penalty ``lam * sum(weights * abs(coef))``.
 
-    `weights` has one entry per feature, or maps column names to weights (1 for the rest).
-    A weight of 0 leaves its feature unpenalized, and ``inf`` excludes it.
+def lasso(lam: Scalar, weights: PerFeature | None = None) -> Penalty:
+    """The lasso penalty ``lam * sum(weights * abs(coef))`` (Tibshirani, 1996).
+
+    Args:
+        lam: the strength, at least 0.
+        weights: one per feature, or by column name (1 for the rest). A weight of 0 leaves its
+            feature unpenalized, and ``inf`` excludes it.
+
+    Returns:
+        The penalty.
+
+    Examples:
+        >>> jaxreg.lasso(0.5).prox([3.0, -1.5, 0.25]).round(3).tolist()
+        [2.5, -1.0, 0.0]
     """
     return L1(number(lam, "lam"), per_feature_values(weights, "weights"))

@@ -1,10 +1,12 @@
 """The ridge penalty, ``lam / 2 * sum_j w_j b_j^2``."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from jaxreg.backend import Array, lane_sum, namespace, pytree, ratio
 from jaxreg.penalties.base import Penalty, ProximalMap, per_feature
 from jaxreg.penalties.parameters import number, per_feature_values, weighted, weighted_cost
+from jaxreg.penalties.printing import written
+from jaxreg.typing import PerFeature, Scalar
 
 
 @pytree
@@ -39,7 +41,22 @@ class L2(Penalty):
     def ridge_rates(self) -> Array:
         return weighted(self.strength, self.weights)
 
+    def __repr__(self) -> str:
+        return written("ridge", self.strength, weights=self.weights)
 
-def ridge(lam: Any, weights: Any = None) -> Penalty:
-    """The ridge penalty ``lam / 2 * sum(weights * coef**2)``; `weights` as in `lasso`."""
+
+def ridge(lam: Scalar, weights: PerFeature | None = None) -> Penalty:
+    """The ridge penalty ``lam / 2 * sum(weights * coef**2)`` (Hoerl and Kennard, 1970).
+
+    Args:
+        lam: the strength, at least 0.
+        weights: as in `lasso`.
+
+    Returns:
+        The penalty.
+
+    Examples:
+        >>> jaxreg.ridge(1.0).prox([3.0, -1.5, 0.25]).round(3).tolist()
+        [1.5, -0.75, 0.125]
+    """
     return L2(number(lam, "lam"), per_feature_values(weights, "weights"))

@@ -1,6 +1,6 @@
 """The Lq penalty, ``lam * sum_j w_j |b_j|^q``, where ``|0|^0`` counts as 0."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from jaxreg.backend import (
     Array,
@@ -17,6 +17,8 @@ from jaxreg.penalties.base import Penalty, ProximalMap, per_feature, pressure_ag
 from jaxreg.penalties.l1 import L1, lasso
 from jaxreg.penalties.l2 import ridge
 from jaxreg.penalties.parameters import number, per_feature_values, weighted, weighted_cost
+from jaxreg.penalties.printing import written
+from jaxreg.typing import PerFeature, Scalar
 
 _MAX_NEWTON_STEPS = 100
 
@@ -96,6 +98,9 @@ class Lq(Penalty):
         bend = abs(q * (q - 1)) * _power(size, q - 2) * (1 if self.convex else 1.5)
         return xp.nan_to_num(weighted_cost(self.strength, self.weights, bend), posinf=0.0)
 
+    def __repr__(self) -> str:
+        return written("lq", self.strength, q=self.q, weights=self.weights)
+
 
 def _power(size: Array, exponent: Array) -> Array:
     """``size ** exponent``, with value and derivative 0 at size 0."""
@@ -143,12 +148,23 @@ def _share_kept(log_size: Array, cost: Array, q: Array) -> Array:
     return xp.exp(y)
 
 
-def lq(lam: Any, q: Any, weights: Any = None) -> Penalty:
-    """The penalty ``lam * sum(weights * abs(coef)**q)`` for any ``q >= 0``.
+def lq(lam: Scalar, q: Scalar, weights: PerFeature | None = None) -> Penalty:
+    """The penalty ``lam * sum(weights * abs(coef)**q)``.
 
-    ``q = 0`` counts the nonzero coefficients, and `weights` are given as for `lasso`. For
-    ``q < 1`` it is not convex, so a fit is a local solution: the one reached by lowering `lam` from
-    the null fit. A traced `q` is solved in that way whatever its value, without a duality gap.
+    For ``q < 1`` it is not convex, so a fit is a local solution: the one reached by lowering `lam`
+    from the null fit. A traced `q` is solved in that way whatever its value, without a duality gap.
+
+    Args:
+        lam: the strength, at least 0.
+        q: the power, at least 0. The power 0 counts the nonzero coefficients.
+        weights: as in `lasso`.
+
+    Returns:
+        The penalty.
+
+    Examples:
+        >>> jaxreg.lq(0.5, 0).prox([3.0, -1.5, 0.25]).round(3).tolist()
+        [3.0, -1.5, 0.0]
     """
     lam, q = number(lam, "lam"), number(q, "q")
     if not is_traced(q) and q in (1, 2):

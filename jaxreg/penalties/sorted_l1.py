@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,9 @@ from scipy.special import ndtri
 from jaxreg.backend import Array, is_traced, lane_sum, namespace, pytree, stop_gradient
 from jaxreg.penalties.base import Norm, Penalty, ProximalMap, pressure_against
 from jaxreg.penalties.parameters import check_length, number, per_feature_values
+from jaxreg.penalties.printing import written
 from jaxreg.penalties.segments import run_ids, run_mean
+from jaxreg.typing import ArrayLike, Scalar
 
 
 @pytree
@@ -70,6 +72,9 @@ class SortedL1(Norm):
         check_length(self.weights.shape[-1], n_features, "weights")
         return self
 
+    def __repr__(self) -> str:
+        return written("slope", self.strength, weights=self.weights)
+
 
 def _by_decreasing_size(values: Array) -> Array:
     """Positions in the flattened array that sort each row."""
@@ -106,11 +111,22 @@ def _decreasing_runs(values: Array) -> Array:
     return run_ids(jax.lax.while_loop(lambda state: state[1], pool, start)[0])
 
 
-def slope(lam: Any, weights: Any) -> Penalty:
-    """The sorted-L1 penalty ``lam * sum(weights * sort(abs(coef))[::-1])``.
+def slope(lam: Scalar, weights: ArrayLike) -> Penalty:
+    """SLOPE, ``lam * sum(weights * sort(abs(coef))[::-1])`` (Bogdan et al., 2015).
 
-    `weights` has one entry per feature and never increases: the largest coefficient takes the
-    first. `benjamini_hochberg` gives the usual choice. Several responses are sorted separately.
+    Several responses are sorted separately.
+
+    Args:
+        lam: the strength, at least 0.
+        weights: one per feature, never increasing: the largest coefficient takes the first.
+            `benjamini_hochberg` gives the usual choice.
+
+    Returns:
+        The penalty.
+
+    Examples:
+        >>> jaxreg.slope(1.0, [2, 1, 0.5]).prox([3.0, -1.5, 0.75]).round(3).tolist()
+        [1.0, -0.5, 0.25]
     """
     weights = per_feature_values(weights, "weights")
     if weights is None or isinstance(weights, dict) or weights.ndim != 1 or not weights.size:
@@ -129,7 +145,18 @@ def benjamini_hochberg(n_features: int, fdr: float = 0.1) -> np.ndarray:
     """Weights for `slope`: the normal quantiles at ``1 - fdr * j / (2 * n_features)``.
 
     With orthogonal standardized columns and ``lam = sigma / sqrt(rows)``, they keep the expected
-    share of false discoveries under `fdr`.
+    share of false discoveries under `fdr`. With correlated columns they do not.
+
+    Args:
+        n_features: how many weights to give.
+        fdr: the false discovery rate to aim for.
+
+    Returns:
+        The weights, largest first.
+
+    Examples:
+        >>> jaxreg.benjamini_hochberg(2).round(2).tolist()
+        [1.96, 1.64]
     """
     if not isinstance(n_features, numbers.Integral) or n_features < 1:
         raise ValueError(f"n_features must be a positive whole number, not {n_features!r}")

@@ -1,7 +1,5 @@
 """The nuclear norm: ``lam`` times the sum of the coefficient matrix's singular values."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +7,8 @@ import numpy as np
 from jaxreg.backend import Array, matmul, namespace, pytree, ratio
 from jaxreg.penalties.base import Norm, Penalty, ProximalMap, pressure_against
 from jaxreg.penalties.parameters import number
+from jaxreg.penalties.printing import written
+from jaxreg.typing import Scalar
 
 
 @pytree
@@ -41,6 +41,9 @@ class Nuclear(Norm):
 
     def unpenalized(self) -> Array:
         return self.strength == 0
+
+    def __repr__(self) -> str:
+        return written("nuclear", self.strength)
 
 
 def _decomposable(matrix: Array) -> Array:
@@ -87,6 +90,17 @@ def _shrink_tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> 
     return _shrink_differentiably(v, threshold), matmul(vectors, change)
 
 
-def nuclear(lam: Any) -> Penalty:
-    """``lam`` times the sum of singular values, which lowers the rank of a coefficient matrix."""
+def nuclear(lam: Scalar) -> Penalty:
+    """``lam`` times the sum of singular values, which lowers the rank of a coefficient matrix.
+
+    Args:
+        lam: the strength, at least 0.
+
+    Returns:
+        The penalty.
+
+    Examples:
+        >>> jaxreg.nuclear(1.0).prox(np.diag([3.0, 0.5])).round(3).tolist()
+        [[2.0, 0.0], [0.0, 0.0]]
+    """
     return Nuclear(number(lam, "lam"))

@@ -19,9 +19,15 @@ from jaxreg.penalties.composition import exact_chain
 class Sum(Penalty):
     summands: tuple[Penalty, ...]
 
+    @staticmethod
+    def of(*penalties: Penalty) -> "Sum":
+        """Join sums into one. A subclass, such as the elastic net, stays whole to keep its name."""
+        parts = (each.summands if type(each) is Sum else (each,) for each in penalties)
+        return Sum(sum(parts, ()))
+
     @property
     def terms(self) -> tuple[Penalty, ...]:
-        return self.summands
+        return sum((summand.terms for summand in self.summands), ())
 
     @functools.cached_property
     def chain(self) -> tuple[Penalty, ...] | None:
@@ -174,7 +180,7 @@ class Sum(Penalty):
         return self._map(lambda term: term.at_level(factor))
 
     def _map(self, change: Callable[[Penalty], Penalty]) -> Self:
-        return type(self)(tuple(map(change, self.terms)))
+        return type(self)(tuple(map(change, self.summands)))
 
     def _coarsest_group(self) -> Penalty:
         return [term for term in self._ridge_and_rest()[1] if term.coupling == "group"][-1]
@@ -190,4 +196,4 @@ class Sum(Penalty):
         return (functools.reduce(operator.add, rates) if rates else None), rest
 
     def __repr__(self) -> str:
-        return " + ".join(map(repr, self.terms))
+        return " + ".join(map(repr, self.summands))

@@ -19,7 +19,9 @@ from jaxreg.backend import (
 )
 from jaxreg.penalties.base import Penalty, ProximalMap
 from jaxreg.penalties.parameters import number
+from jaxreg.penalties.printing import written
 from jaxreg.penalties.recent import remember_recent
+from jaxreg.typing import ArrayLike, Scalar
 
 
 @pytree
@@ -83,6 +85,9 @@ class Quadratic(Penalty):
             )
         return self
 
+    def __repr__(self) -> str:
+        return written("quadratic", self.strength, matrix=self.matrix)
+
 
 def _times(v: Array, matrix: Array) -> Array:
     if matrix.size > matrix.shape[-1] ** 2:
@@ -121,11 +126,27 @@ def _checked(matrix: np.ndarray) -> np.ndarray:
     return symmetric
 
 
-def quadratic(lam: Any, matrix: Any) -> Penalty:
-    """The penalty ``lam / 2 * coef @ matrix @ coef``, for a positive semidefinite `matrix`.
+def quadratic(lam: Scalar, matrix: ArrayLike) -> Penalty:
+    """The penalty ``lam / 2 * coef @ matrix @ coef``.
 
-    ``D.T @ D`` for a difference matrix D smooths the coefficients, as does a graph's Laplacian.
+    Args:
+        lam: the strength, at least 0.
+        matrix: positive semidefinite. ``D.T @ D`` for a difference matrix D smooths the
+            coefficients, as does a graph's Laplacian.
+
+    Returns:
+        The penalty.
+
+    Examples:
+        >>> jaxreg.quadratic(1.0, [[1, -1], [-1, 1]]).prox([3.0, 0.0]).round(3).tolist()
+        [2.0, 1.0]
     """
+    square = _square(matrix)
+    symmetric = (square + square.T) / 2 if is_traced(square) else _checked(square)
+    return Quadratic(number(lam, "lam"), symmetric)
+
+
+def _square(matrix: Any) -> Array:
     if not is_traced(matrix):
         try:
             matrix = np.asarray(
@@ -135,5 +156,4 @@ def quadratic(lam: Any, matrix: Any) -> Penalty:
             raise TypeError(f"matrix must be numbers: {error}") from None
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
         raise ValueError(f"matrix must be square, but has shape {matrix.shape}")
-    symmetric = (matrix + matrix.T) / 2 if is_traced(matrix) else _checked(matrix)
-    return Quadratic(number(lam, "lam"), symmetric)
+    return matrix

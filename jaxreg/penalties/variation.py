@@ -1,13 +1,13 @@
 """Total variation, ``lam * sum_j |b_(j+1) - b_j|``, along the features of each output."""
 
-from typing import Any
-
 import numpy as np
 
 from jaxreg.backend import Array, lane_sum, namespace, pytree, stop_gradient, while_loop
 from jaxreg.penalties.base import Norm, Penalty, ProximalMap
 from jaxreg.penalties.parameters import number
+from jaxreg.penalties.printing import written
 from jaxreg.penalties.segments import run_ids, run_max, run_mean
+from jaxreg.typing import Scalar
 
 
 @pytree
@@ -38,6 +38,9 @@ class TotalVariation(Norm):
     def unpenalized(self) -> Array:
         return self.strength == 0
 
+    def __repr__(self) -> str:
+        return written("total_variation", self.strength)
+
 
 def _levels(v: Array, threshold: Array, jumps: Array, ids: Array) -> Array:
     """The prox, given the sign of the jump after each entry: each jump pulls both its sides."""
@@ -67,6 +70,17 @@ def _jumps(v: Array, threshold: Array) -> Array:
     return while_loop(xp, lambda state: state[1], split, (apart, xp.asarray(True)))[0]
 
 
-def total_variation(lam: Any) -> Penalty:
-    """The penalty ``lam * sum(abs(diff(coef)))``, which ties neighbouring coefficients together."""
+def total_variation(lam: Scalar) -> Penalty:
+    """The penalty ``lam * sum(abs(diff(coef)))``, which ties neighbouring coefficients together.
+
+    Args:
+        lam: the strength, at least 0.
+
+    Returns:
+        The penalty.
+
+    Examples:
+        >>> jaxreg.total_variation(0.5).prox([3.0, 2.5, 0.0]).round(3).tolist()
+        [2.5, 2.5, 0.5]
+    """
     return TotalVariation(number(lam, "lam"))

@@ -1,21 +1,23 @@
 """Coefficient paths."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from jaxreg.analysis import InformationCriteria
 from jaxreg.fitting.results import Path
 from jaxreg.plot.canvas import axes_or_new, lambda_axis, literal, support_on_top
 from jaxreg.selection.results import CrossValidation
+from jaxreg.typing import ArrayLike
 
 
 def path(
-    result: Any,
-    x: str = "lambda",
+    result: Path | CrossValidation | InformationCriteria,
+    x: Literal["lambda", "l1", "df"] = "lambda",
     *,
-    df: Any = None,
-    scale: Any = None,
+    df: ArrayLike | None = None,
+    scale: ArrayLike | None = None,
     labels: int = 10,
     output: int | None = None,
     ax: Axes | None = None,
@@ -30,6 +32,15 @@ def path(
         scale: one multiplier per feature. ``X.std(axis=0)`` makes unlike units comparable.
         labels: how many features to colour and name, largest first.
         output: the position of the response or class to draw, if there are several.
+        ax: the Axes to draw on; by default those of a new figure.
+
+    Returns:
+        The Axes.
+
+    Examples:
+        >>> X, y = np.c_[0:8], [0, 2, 1, 4, 3, 5, 7, 6]
+        >>> jaxreg.plot.path(jaxreg.path(X, y, jaxreg.lasso)).get_ylabel()
+        'Coefficient'
     """
     fits = getattr(result, "path", result)
     if not isinstance(fits, Path):
@@ -37,9 +48,10 @@ def path(
     order = np.argsort(-np.asarray(fits.lams), kind="stable")
     coef = _one_output(fits, output)[order]
     if scale is not None:
-        if np.size(scale) != coef.shape[1] or np.ndim(scale) == 0:
+        scale = np.asarray(scale, float)
+        if scale.size != coef.shape[1] or scale.ndim == 0:
             raise ValueError(f"scale must have one value for each of the {coef.shape[1]} features")
-        coef = coef * np.asarray(scale, float).ravel()
+        coef = coef * scale.ravel()
     lams, sizes = np.asarray(fits.lams)[order], np.asarray(fits.n_selected)[order]
     if x == "lambda":
         positions, title = lams, ""

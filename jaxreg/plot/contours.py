@@ -24,6 +24,15 @@ def penalty_contours(
     Args:
         penalties: one penalty, or several by legend label, such as ``{"q = 0.5": lq(1, 0.5)}``.
         level: the value to draw. By default, each contour passes through (1, 0).
+        ax: the Axes to draw on; by default those of a new figure.
+
+    Returns:
+        The Axes.
+
+    Examples:
+        >>> shapes = {"lasso": jaxreg.lasso(1.0), "ridge": jaxreg.ridge(1.0)}
+        >>> len(jaxreg.plot.penalty_contours(shapes).get_legend().texts)
+        2
     """
     named = {"": penalties} if isinstance(penalties, Penalty) else penalties
     if not isinstance(named, Mapping) or not all(isinstance(p, Penalty) for p in named.values()):

@@ -1,6 +1,6 @@
 """How a penalty was chosen: cross-validation curves, their surface, and tuning history."""
 
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -10,12 +10,27 @@ from matplotlib.ticker import MaxNLocator
 
 from jaxreg.plot.canvas import axes_or_new, lambda_axis, literal, support_on_top
 from jaxreg.selection.results import CrossValidation
+from jaxreg.tuning import Tuned
 
 _MAX_LEGEND_ENTRIES = 10
 
 
 def cv(result: CrossValidation, *, ax: Axes | None = None) -> Axes:
-    """Draw the mean score at the best grid point, with standard errors and both chosen lambdas."""
+    """Draw the mean score at the best grid point, with standard errors and both chosen lambdas.
+
+    Args:
+        result: from `cross_validate` or `relaxed_lasso`, or an estimator's `cv_result_`.
+        ax: the Axes to draw on; by default those of a new figure.
+
+    Returns:
+        The Axes.
+
+    Examples:
+        >>> X, y = np.c_[0:8], [0, 2, 1, 4, 3, 5, 7, 6]
+        >>> cv = jaxreg.cross_validate(X, y, jaxreg.lasso, [9.0, 1.0, 0.0], cv=4)
+        >>> jaxreg.plot.cv(cv).get_ylabel()
+        'Held-out mse'
+    """
     point = _best_point(result)
     lams, mean, se = (np.asarray(each)[point] for each in (result.lams, result.mean, result.se))
     ax = axes_or_new(ax)
@@ -37,7 +52,19 @@ def cv_surface(result: CrossValidation, over: str | None = None, *, ax: Axes | N
     """Draw the mean score over lambda and one keyword of the grid, such as `l1_ratio`.
 
     Args:
+        result: from `cross_validate` or `relaxed_lasso`, or an estimator's `cv_result_`.
         over: the keyword; by default the first. Any others are held at their best values.
+        ax: the Axes to draw on; by default those of a new figure.
+
+    Returns:
+        The Axes.
+
+    Examples:
+        >>> X, y = np.c_[0:8], [0, 2, 1, 4, 3, 5, 7, 6]
+        >>> grid = {"l1_ratio": [0.5, 1.0]}
+        >>> cv = jaxreg.cross_validate(X, y, jaxreg.elastic_net, [9, 1, 0], grid=grid, cv=4)
+        >>> jaxreg.plot.cv_surface(cv).get_ylabel()
+        'l1_ratio'
     """
     point = list(_best_point(result))
     over = next(iter(result.grid_names), None) if over is None else over
@@ -70,11 +97,23 @@ def cv_surface(result: CrossValidation, over: str | None = None, *, ax: Axes | N
     return ax
 
 
-def tuning(result: Any, show: str = "loss", *, ax: Axes | None = None) -> Axes:
+def tuning(
+    result: Tuned, show: Literal["loss", "params"] = "loss", *, ax: Axes | None = None
+) -> Axes:
     """Draw the history of `jaxreg.tune`.
 
     Args:
+        result: from `tune`.
         show: "loss" for the criterion at each step, or "params" for the tuned numbers.
+        ax: the Axes to draw on; by default those of a new figure.
+
+    Returns:
+        The Axes.
+
+    Examples:
+        >>> X, y = np.c_[0:8], [0, 2, 1, 4, 3, 5, 7, 6]
+        >>> jaxreg.plot.tuning(jaxreg.tune(X, y, jaxreg.ridge, 100.0, cv=4)).get_xlabel()
+        'Step'
     """
     if show not in ("loss", "params"):
         raise ValueError(f"show must be 'loss' or 'params', not {show!r}")

@@ -1,8 +1,8 @@
 """Cross-validating a path, or one penalty."""
 
 import functools
-from collections.abc import Mapping
-from typing import Any, NamedTuple, Unpack
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,19 +13,29 @@ from jaxreg.fitting.conventions import CONVENTIONS
 from jaxreg.fitting.families import positions
 from jaxreg.fitting.job import LAST_FOLD
 from jaxreg.fitting.notices import warn
-from jaxreg.fitting.options import Options
+from jaxreg.fitting.options import explains_keywords, options_among
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
+from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, Penalty
 from jaxreg.selection.choice import Trials, choose, grid_points
 from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.scores import is_score_function
 from jaxreg.selection.validation import Validation
 from jaxreg.solvers.solution import Request, Solution
+from jaxreg.typing import ArrayLike, Folds, NDArray, ScoreLike
 
 
 class GridEdgeWarning(UserWarning):
-    """The best lambda is at an end of the grid, so a better one may lie beyond it."""
+    """The best lambda is at an end of the grid, so a better one may lie beyond it.
+
+    Examples:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="ignore", category=jaxreg.GridEdgeWarning):
+        ...     cv = jaxreg.cross_validate(np.c_[0:8], range(8), jaxreg.lasso, [2.0, 1.0], cv=4)
+        >>> bool(cv.at_edge)
+        True
+    """
 
 
 class _Curve(NamedTuple):
@@ -39,31 +49,41 @@ class _Curve(NamedTuple):
 
 
 @on_automatic_axes
+@explains_keywords
 def cross_validate(
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     family: Family,
-    lams: Any = None,
+    lams: ArrayLike | None = None,
     *,
-    grid: Mapping[str, Any] | None = None,
-    cv: Any = 10,
+    grid: Mapping[str, Iterable[Any]] | None = None,
+    cv: Folds = 10,
     seed: int = 0,
-    groups: Any = None,
-    score: Any = None,
+    groups: ArrayLike | None = None,
+    score: ScoreLike | None = None,
     greater_is_better: bool | None = None,
     n_lams: int = 100,
     min_ratio: float | None = None,
-    **options: Unpack[Options],
+    loss: LossLike = "squared",
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    solver: str = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
 ) -> CrossValidation:
     """Score ``family(lam, **point)`` on held-out rows, and refit the best on all rows.
 
-    Other keywords are those of `path` and `fit`. Standardization happens inside each fold.
+    Standardization happens inside each fold.
 
     Args:
+        X, y, family, lams, n_lams, min_ratio: as in `path`.
         grid: values to try for keywords of `family`, such as ``{"l1_ratio": [0, 0.5, 1]}``.
             Each combination gets its own default lambdas.
-        cv: a number of folds (shuffled by `seed`; stratified for classes and events), one fold
-            label per row, (train, test) index pairs, or a scikit-learn splitter.
+        cv: a number of folds (stratified for classes and events), one fold label per row,
+            (train, test) index pairs, or a scikit-learn splitter.
+        seed: shuffles the rows for a number of folds.
         groups: one label per row, for a splitter; with a number of folds, rows with equal labels
             stay together.
         score: a score's name, a scikit-learn scorer or its name, or
@@ -71,7 +91,20 @@ def cross_validate(
             the squared loss and the mean deviance for the others.
         greater_is_better: the direction of a score function. By default it is found by scoring a
             nearly perfect prediction and a null one.
+        loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
+            as in `fit`.
+
+    Returns:
+        The scores, and the models that they choose.
+
+    Examples:
+        >>> X = np.random.default_rng(0).standard_normal((100, 5))
+        >>> y = X @ [3, -2, 0, 0, 0] + np.sin(np.arange(100))
+        >>> cv = jaxreg.cross_validate(X, y, jaxreg.lasso)
+        >>> cv.best_1se.selected
+        ('x0', 'x1')
     """
+    options = options_among(locals())
     axes = _check_grid(grid)
     points = grid_points(axes)
     with computation() as mode, np.errstate(all="ignore"):
@@ -104,26 +137,50 @@ def cross_validate(
         result = choose(job, axes, xp.stack(grids), back, trials, refit)
         job.warn(trials.status, trials.gap, trials.n_iter, penalties[0])
         if not is_traced(result.at_edge) and result.at_edge:
-            _warn_of_edge(result.lam_min == result.path.lams.max(), default_grid=lams is None)
+            at_top = bool(result.lam_min == result.path.lams.max())
+            _warn_of_edge(at_top, default_grid=lams is None)
         return job.deliver(result)
 
 
 @on_automatic_axes
+@explains_keywords
 def cv_score(
-    X: Any,
-    y: Any,
+    X: ArrayLike,
+    y: ArrayLike,
     penalty: Penalty,
     *,
-    cv: Any = 5,
+    cv: Folds = 5,
     seed: int = 0,
-    groups: Any = None,
-    score: Any = None,
-    **options: Unpack[Options],
-) -> Array:
+    groups: ArrayLike | None = None,
+    score: ScoreLike | None = None,
+    loss: LossLike = "squared",
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    solver: str = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
+) -> NDArray:
     """The mean held-out score of one penalty: one differentiable number.
 
-    It equals `cross_validate`'s ``mean`` at that penalty, and takes the same keywords.
+    Args:
+        X, y, penalty: as in `fit`.
+        cv, seed, groups, score: as in `cross_validate`.
+        loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
+            as in `fit`.
+
+    Returns:
+        What `cross_validate` gives as ``mean`` at that penalty.
+
+    Examples:
+        >>> X = np.random.default_rng(0).standard_normal((100, 5))
+        >>> y = X @ [3, -2, 0, 0, 0] + np.sin(np.arange(100))
+        >>> slope = jax.grad(lambda lam: jaxreg.cv_score(X, y, jaxreg.lasso(lam)))(1.0)
+        >>> bool(slope > 0)  # a weaker penalty would score better
+        True
     """
+    options = options_among(locals())
     with computation() as mode, np.errstate(all="ignore"):
         job = Validation(
             mode,

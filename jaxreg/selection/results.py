@@ -5,10 +5,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.backend import Array, is_traced, pytree, static
+from jaxreg.backend import is_traced, pytree, static
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.fitting.summaries import Summarized, Summary
 from jaxreg.storage import Stored
+from jaxreg.typing import ArrayLike, NDArray
 
 
 @pytree
@@ -28,22 +29,28 @@ class CrossValidation(Summarized, Stored):
         converged: whether every fit converged.
         at_edge: whether a lambda beyond the grid might have scored better.
         score_name: which score was used.
+
+    Examples:
+        >>> X, y = np.c_[0:8], [0, 2, 1, 4, 3, 5, 7, 6]
+        >>> cv = jaxreg.cross_validate(X, y, jaxreg.lasso, [9.0, 1.0, 0.0], cv=4)
+        >>> cv.mean.shape, cv.scores.shape
+        ((3,), (4, 3))
     """
 
-    lams: Array
-    mean: Array
-    se: Array
-    scores: Array
-    gap: Array
-    n_iter: Array
+    lams: NDArray
+    mean: NDArray
+    se: NDArray
+    scores: NDArray
+    gap: NDArray
+    n_iter: NDArray
     best_params: dict[str, Any]
-    lam_min: Array
-    lam_1se: Array
+    lam_min: NDArray
+    lam_1se: NDArray
     best: Fit
     best_1se: Fit
     path: Path
-    converged: Array
-    at_edge: Array
+    converged: NDArray
+    at_edge: NDArray
     grid_values: tuple[Any, ...]
     grid_names: tuple[str, ...] = static()
     score_name: str = static()
@@ -53,8 +60,8 @@ class CrossValidation(Summarized, Stored):
     def grid(self) -> dict[str, Any]:
         return dict(zip(self.grid_names, self.grid_values, strict=True))
 
-    def predict(self, X: Any, offset: Any = None) -> Array:
-        """The predictions of `best`."""
+    def predict(self, X: ArrayLike, offset: ArrayLike | None = None) -> NDArray:
+        """The predictions of `best`: see `Fit.predict`."""
         return self.best.predict(X, offset)
 
     def best_point(self) -> tuple[int, ...]:

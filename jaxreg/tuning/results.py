@@ -1,13 +1,12 @@
 """The result of tuning."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
 from jaxreg.backend import Array, pytree, static
 from jaxreg.fitting.results import Fit
 from jaxreg.storage import Stored
+from jaxreg.typing import ArrayLike, NDArray, PyTree
 
 
 @pytree
@@ -20,9 +19,9 @@ class History(Stored):
         by_gradient: false for the points of the search for the overall scale.
     """
 
-    params: Any
-    loss: Array
-    by_gradient: Array
+    params: PyTree
+    loss: NDArray
+    by_gradient: NDArray
 
     def __repr__(self) -> str:
         return f"History({np.size(self.loss)} steps)"
@@ -40,19 +39,25 @@ class Tuned(Stored):
         history: every point tried.
         outer_score, outer_se: with `outer_cv`, the held-out score of the whole procedure, and
             its standard error; otherwise None.
+
+    Examples:
+        >>> X, y = np.c_[0:8], [0, 2, 1, 4, 3, 5, 7, 6]
+        >>> tuned = jaxreg.tune(X, y, jaxreg.ridge, 100.0, cv=4)
+        >>> bool(tuned.loss < tuned.history.loss[0])
+        True
     """
 
-    params: Any
+    params: PyTree
     best: Fit
-    loss: Array
-    shrinkage: Array
+    loss: NDArray
+    shrinkage: NDArray
     history: History
-    outer_score: Array | None
-    outer_se: Array | None
+    outer_score: NDArray | None
+    outer_se: NDArray | None
     criterion: str = static()
 
-    def predict(self, X: Any, offset: Any = None) -> Array:
-        """The predictions of `best`."""
+    def predict(self, X: ArrayLike, offset: ArrayLike | None = None) -> NDArray:
+        """The predictions of `best`: see `Fit.predict`."""
         return self.best.predict(X, offset)
 
     def __repr__(self) -> str:

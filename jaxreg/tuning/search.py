@@ -2,17 +2,19 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Literal
 
 import jax
 import numpy as np
 
 from jaxreg.closures import trace
 from jaxreg.fitting.notices import ConvergenceWarning, warn
-from jaxreg.fitting.options import Options, check_count
+from jaxreg.fitting.options import Options, check_count, explains_keywords, options_among
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.progress import progress_bar
 from jaxreg.fitting.regression import fit
+from jaxreg.fitting.results import Fit
+from jaxreg.losses import LossLike
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.parameters import number
 from jaxreg.selection.validation import Validation
@@ -22,6 +24,10 @@ from jaxreg.tuning.objective import Objective, Trial
 from jaxreg.tuning.results import History, Tuned
 from jaxreg.tuning.scale_search import best_scale
 from jaxreg.tuning.space import Space
+from jaxreg.typing import ArrayLike, Folds, PyTree, Scalar, ScoreLike
+
+if TYPE_CHECKING:
+    import optax
 
 _PRIOR_VARIANCE = 9.0  # of a weight's logarithm around its common value
 # Simulated at 100 rows, the gain per free weight stayed below 4 by chance and above 6 otherwise,
@@ -30,38 +36,44 @@ _CHANCE_GAIN = 5.0
 _MOST_SHRINKAGE = 0.8
 
 
+@explains_keywords
 def tune(
-    X: Any,
-    y: Any,
-    make_penalty: Callable[[Any], Penalty],
-    init: Any,
+    X: ArrayLike,
+    y: ArrayLike,
+    make_penalty: Callable[[PyTree], Penalty],
+    init: PyTree,
     *,
-    cv: Any = 5,
-    criterion: Any = "cv",
-    bounds: Any = None,
-    shrinkage: float | str = "auto",
-    optimizer: Any = None,
+    cv: Folds = 5,
+    criterion: str | Callable[[Fit], Scalar] = "cv",
+    bounds: tuple[PyTree, PyTree] | None = None,
+    shrinkage: float | Literal["auto"] = "auto",
+    optimizer: "optax.GradientTransformation | None" = None,
     steps: int = 40,
-    outer_cv: Any = None,
+    outer_cv: Folds | None = None,
     noise_variance: float | None = None,
     seed: int = 0,
-    groups: Any = None,
-    score: Any = None,
+    groups: ArrayLike | None = None,
+    score: ScoreLike | None = None,
     greater_is_better: bool | None = None,
     progress: bool | None = None,
-    **options: Unpack[Options],
+    loss: LossLike = "squared",
+    sample_weight: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    solver: str = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
 ) -> Tuned:
     """Choose `params` for ``make_penalty(params)`` by gradient, and refit on all rows.
 
-    The result is never worse than `init` by the criterion. `cv`, `seed`, `groups`, `score` and
-    `greater_is_better` are as in `cross_validate`, and other keywords as in `fit`.
-
     Args:
+        X, y: as in `fit`.
         make_penalty: a function that JAX can differentiate, from hyperparameters to a penalty.
         init: a pytree of positive numbers. They are tuned on a log scale.
         criterion: ``"cv"``; ``"loo"`` for leave-one-out, exact for ridge and approximate
-            otherwise; ``"sure"``, which needs `noise_variance`; or a function of the `Fit` on all
-            rows. For a validation set, pass ``cv=[(train, test)]``.
+            otherwise; ``"sure"``; or a function of the `Fit` on all rows. For a validation set,
+            pass ``cv=[(train, test)]``.
         bounds: (lower, upper), each None, a number, or a pytree prefix of `init`.
         shrinkage: how much of the differences among many weights to take back, from 0 to 1.
             ``"auto"`` takes back more the closer their gain is to what chance would give.
@@ -70,8 +82,23 @@ def tune(
         steps: the most gradients that one descent may use.
         outer_cv: folds, given as `cv` is, in each of which tuning is repeated to estimate the
             tuned model's score on new data.
+        noise_variance: needed by ``"sure"``.
         progress: whether to show a bar; by default only in a terminal, after two seconds.
+        cv, seed, groups, score, greater_is_better: as in `cross_validate`.
+        loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
+            as in `fit`.
+
+    Returns:
+        The hyperparameters and their model, never worse than `init` by the criterion.
+
+    Examples:
+        >>> X = np.random.default_rng(0).standard_normal((100, 5))
+        >>> y = X @ [3, -2, 0, 0, 0] + np.sin(np.arange(100))
+        >>> tuned = jaxreg.tune(X, y, lambda weights: jaxreg.ridge(1.0, weights), np.ones(5))
+        >>> bool(tuned.params[0] < tuned.params[4])  # the noise is penalized more
+        True
     """
+    options = options_among(locals())
     if isinstance(make_penalty, Penalty) or not callable(make_penalty):
         raise TypeError(f"make_penalty must be a function of params, not {make_penalty!r}")
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
@@ -79,7 +106,7 @@ def tune(
     check_count(steps, "steps")
     automatic = isinstance(shrinkage, str) and shrinkage == "auto"
     share = None if automatic else number(shrinkage, "shrinkage", high=1.0)
-    scoring = {"seed": seed, "groups": groups, "score": score}
+    scoring: dict[str, Any] = {"seed": seed, "groups": groups, "score": score}
     scoring["greater_is_better"] = greater_is_better
     bar = progress_bar(None, "step", progress)
     with computation() as mode, np.errstate(all="ignore"), bar as advance:
@@ -134,8 +161,8 @@ def tune(
         tuned = Tuned(
             space.params(chosen.logs),
             fit(X, y, make_penalty(params_at(chosen)), **options),
-            np.float64(chosen.loss),
-            np.float64(taken_back),
+            np.asarray(chosen.loss),
+            np.asarray(taken_back, float),
             history,
             estimate[0],
             estimate[1],

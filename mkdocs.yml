@@ -1,0 +1,67 @@
+site_name: jaxreg
+site_description: Fast, differentiable regularized regression in JAX
+strict: true
+
+validation:
+  omitted_files: warn
+  unrecognized_links: warn
+  anchors: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_options:
+              # One entry may describe several parameters. tests/test_docstrings.py checks them.
+              warn_missing_types: false
+              warn_unknown_params: false
+            docstring_section_style: list
+            filters: ["!^_"]
+            inherited_members: true
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_source: false
+
+nav:
+  - index.md
+  - quickstart.md
+  - Guide:
+      - objective.md
+      - penalties.md
+      - losses.md
+      - choosing-lambda.md
+      - derivatives.md
+      - tuning.md
+      - minimize.md
+      - estimators.md
+      - diagnostics.md
+      - examples.md
+      - devices.md
+  - How it works:
+      - accuracy.md
+      - performance.md
+      - architecture.md
+  - Reference:
+      - reference/fitting.md
+      - reference/cross-validation.md
+      - reference/penalties.md
+      - reference/losses.md
+      - reference/tuning.md
+      - reference/minimization.md
+      - reference/diagnostics.md
+      - reference/estimators.md
+      - reference/plots.md
+      - reference/types.md
