@@ -1,14 +1,8 @@
+# Read by Zensical, the successor of Material for MkDocs.
 site_name: jaxreg
 site_description: Fast, differentiable regularized regression in JAX
-strict: true
-
-validation:
-  omitted_files: warn
-  unrecognized_links: warn
-  anchors: warn
 
 theme:
-  name: material
   font: false
   features: [content.code.copy, navigation.sections]
 

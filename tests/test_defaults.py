@@ -468,3 +468,34 @@ def test_a_splitter_is_given_x():
 def test_any_column_name_works():
     X = FRAME.set_axis(["nse", "data", "split"], axis=1)
     assert_allclose(jr.fit(X, Y, jr.lasso(0.5)).predict(X), 5 + H @ [2.5, -1, 0])
+
+
+def test_a_scorer_name_takes_the_label_1_as_positive():
+    y = 1 + (T > 0.5)
+    expected = cross_val_score(
+        estimators.PenalizedClassifier(), G, y, scoring="recall", cv=KFold(3)
+    )
+    found = jr.cv_score(G, y, jr.lasso(0.01), loss="logistic", score="recall", cv=KFold(3))
+    assert_allclose(found, expected.mean())
+
+
+@pytest.mark.parametrize("choose", [jr.cross_validate, jr.information_criteria])
+def test_nothing_is_chosen_where_every_fit_diverges(choose):
+    with pytest.raises(ValueError, match="no lambda has a fit"):
+        choose(G, G[:, 0] > 0, jr.mcp, [0.1, 0.01], loss="logistic")
+
+
+def test_true_coefficients_are_matched_by_name():
+    X, coef = pd.DataFrame(G[:, :3], columns=list("abc")), pd.Series({"c": 0.0, "a": 2.0, "b": 0.1})
+    by_name, in_order = (
+        jr.error_decomposition(X * [1, 5, 9], each, jr.ridge, [1.0], n_draws=3).error
+        for each in (coef, [2.0, 0.1, 0.0])
+    )
+    assert_allclose(by_name, in_order)
+
+
+def test_a_penalty_that_overwhelms_the_default_huber_delta_is_pointed_out():
+    y = G[:, 0] + 0.01 * G[::-1, 1]
+    assert_allclose(jr.fit(G, y, jr.lasso(1e-3), loss="huber").coef[0], 1, atol=0.01)
+    with pytest.warns(UserWarning, match="default Huber delta"):
+        jr.fit(G, y, jr.lasso(0.01), loss="huber")

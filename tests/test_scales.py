@@ -242,4 +242,81 @@ def test_minimize_never_calls_a_stalled_group_converged():
     penalty = jr.group_lasso(0.01, [0, 0], [1])
     with warnings.catch_warnings(action="ignore", category=jr.ConvergenceWarning):
         found = jr.minimize(_unevenly_scaled, np.zeros(2), penalty, (1e6,), max_iter=2000)
-    assert abs(found.x[1] - 0.99295) < 1e-4 or not found.converged
+    assert abs(found.x[1] - 0.99005) < 1e-4 or not found.converged
+
+
+@pytest.mark.filterwarnings("ignore::jaxreg.GridEdgeWarning")
+@pytest.mark.parametrize(
+    "family",
+    [
+        jr.sparse_group_lasso,
+        functools.partial(jr.sparse_group_lasso, groups=[0, 0, 1, 1, 2]),
+        functools.partial(jr.group_lasso, groups=[0] * 5),
+        functools.partial(jr.slope, weights=jr.benjamini_hochberg(5)),
+    ],
+)
+def test_the_default_grid_sees_small_columns_that_a_prox_couples(family):
+    X = G * [1, 1, 1, 1, 1e7]
+    assert jr.cross_validate(X, T, family, cv=3, n_lams=30).best.r2(X, T) > 0.94
+
+
+def test_many_large_columns_do_not_end_the_default_grid_of_wide_data():
+    X = np.random.default_rng(0).standard_normal((60, 100))
+    y = X[:, 0] - X[:, 1]
+    X[:, 80:] *= 1e7
+    assert jr.path(X, y, jr.lasso)[-1].r2(X, y) > 0.99
+
+
+@pytest.mark.parametrize("penalty", [jr.mcp(1e-12), jr.scad(1e-20), jr.lq(1e-20, 0.5)], ids=repr)
+def test_nonconvex_fits_of_powers_of_a_year_reach_least_squares(penalty):
+    year = np.arange(1990.0, 2021)
+    X, y = year[:, None] ** np.arange(1, 5), np.cos((year - 2005) / 3)
+    expected = np.polynomial.Polynomial.fit(year, y, 4)(year)
+    assert_allclose(jr.fit(X, y, penalty, standardize=True).predict(X), expected, atol=2e-3)
+
+
+def _valley(b):
+    return ((1e3 * (b[0] + b[1] - 2)) ** 2 + (b[0] - b[1] - 1) ** 2) / 2
+
+
+def _uncentred(b):
+    return jnp.mean(((G[:, 0] + 500).astype(b.dtype) * b[1] + b[0] - G[:, 0].astype(b.dtype)) ** 2)
+
+
+def _unequal(b):
+    return ((1e3 * (b[0] - 1)) ** 2 + (b[1] - 1) ** 2) / 2
+
+
+@pytest.mark.parametrize(
+    "fun, penalty, expected",
+    [
+        (_valley, jr.lasso(0.01), [1.5, 0.5]),
+        (_uncentred, None, [-500, 1]),
+        (_unequal, jr.group_lasso(0.01, [0, 0]), [1, 0.99005]),
+    ],
+)
+def test_minimize_follows_a_valley_to_its_end_or_says_that_it_cannot(fun, penalty, expected):
+    assert_allclose(jr.minimize(fun, np.zeros(2), penalty).x, expected, rtol=1e-4)
+    with warnings.catch_warnings(action="ignore", category=jr.ConvergenceWarning):
+        single = jr.minimize(fun, jnp.zeros(2), penalty)
+    assert not single.converged or np.allclose(single.x, expected, rtol=0.01)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_derivative_in_the_weights_keeps_a_column_far_from_zero():
+    def gradient(X):
+        return jax.grad(lambda w: jr.fit(X, T, jr.lasso(0.1), sample_weight=w).coef[0])(
+            jnp.ones(len(T))
+        )
+
+    assert_allclose(gradient(G + np.r_[1e8, 0, 0, 0, 0]), gradient(G), atol=1e-6)
+
+
+def test_a_32_bit_trace_refuses_scores_that_rounding_would_decide():
+    def r2(X, y):
+        return jax.jit(lambda lam: jr.fit(X, y, jr.lasso(lam)).r2(X, y))(0.01)
+
+    assert_allclose(r2(G + 100, T + 100), jr.fit(G, T, jr.lasso(0.01)).r2(G, T), rtol=1e-4)
+    for X, y, name in [(G, T + 1e8, "y"), (G + np.r_[1e8, 0, 0, 0, 0], T, "X")]:
+        with pytest.raises(ValueError, match=f"{name} .* too far from zero"):
+            r2(X, y)

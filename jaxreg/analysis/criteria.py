@@ -14,7 +14,8 @@ from jaxreg.fitting.results import Fit, Path
 from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, lanes
 from jaxreg.penalties.parameters import number
-from jaxreg.selection.choice import only_converged
+from jaxreg.problem import Status
+from jaxreg.selection.choice import check_some_exist, only_converged
 from jaxreg.solvers.solution import Request
 from jaxreg.storage import Stored
 from jaxreg.typing import ArrayLike, NDArray
@@ -119,6 +120,7 @@ def information_criteria(
         with job.progress(len(lams)):
             # Polished, since a coefficient that is only nearly zero would count in full.
             solution = job.solve(Request(penalty, positions(lams[order]), polish=True))
+        check_some_exist(solution.status == Status.UNBOUNDED, job.data.loss)
         job.warn(solution.status, solution.gap, solution.n_iter, penalty)
 
         problem = job.problem

@@ -1,9 +1,12 @@
 """Expected prediction error as noise, variance and squared bias, by simulation."""
 
+from typing import Any, cast
+
 import numpy as np
 
 from jaxreg.analysis.eager import host_job
 from jaxreg.backend import pytree
+from jaxreg.fitting.alignment import column_names
 from jaxreg.fitting.arrays import to_numbers
 from jaxreg.fitting.inputs import check_new_data
 from jaxreg.fitting.options import check_count, explains_keywords, options_among
@@ -11,7 +14,7 @@ from jaxreg.fitting.precision import computation
 from jaxreg.fitting.regression import path
 from jaxreg.losses import LossLike, resolve
 from jaxreg.penalties import Family
-from jaxreg.penalties.parameters import number
+from jaxreg.penalties.parameters import in_column_order, is_by_name, number
 from jaxreg.storage import Stored
 from jaxreg.typing import ArrayLike, NDArray
 
@@ -97,6 +100,8 @@ def error_decomposition(
     if not resolve(loss).residual_only:
         raise ValueError(f"error_decomposition needs a squared or Huber loss, not {loss!r}")
     noise_variance = number(noise_variance, "noise_variance")
+    if (names := column_names(X)) and is_by_name(coef):
+        coef = in_column_order(dict(cast(Any, coef)), names, "coef", 0.0)
     coef = np.asarray(to_numbers(coef, "coef"), float)
     if coef.shape != np.shape(X)[1:] or not np.isfinite(coef).all():
         raise ValueError(

@@ -5,11 +5,12 @@ a ridge that knows nothing of the penalty, so one delta serves every lambda and 
 """
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from jaxreg.backend import Array, lane_sum, namespace, stop_gradient
+from jaxreg.backend import Array, is_concrete, lane_sum, namespace, stop_gradient
+from jaxreg.fitting.notices import warn
 from jaxreg.losses import Loss
 from jaxreg.losses.least_squares import Squared
 from jaxreg.losses.robust import Huber
@@ -71,3 +72,18 @@ def _distinct_rows(problem: Problem) -> Array:
     keys = xp.sort(xp.where(counted, keys, keys[counted.argmax()]))
     rounding = xp.finfo(keys.dtype).eps ** 0.8 * abs(keys).max()
     return (1 + (xp.diff(keys) > rounding).sum()).astype(problem.dtype)
+
+
+def warn_if_overwhelmed(problem: Problem, fit: Solution) -> None:
+    """The loss's slope is at most delta, so a small one lets a mild penalty remove everything."""
+    if not is_concrete((problem, fit.coef)):
+        return
+    loss: Any = problem.loss
+    residuals = problem.y - problem.predict(fit.coef, fit.intercept)[0, 0]
+    if (_for_residuals(residuals, problem.weights[0, 0]).delta > 10 * loss.delta).any():
+        warn(
+            "The penalty leaves residuals over ten times the noise, which the default Huber delta "
+            f"({np.min(loss.delta):.3g}) follows, so most rows count as outliers. Lower lam, "
+            "cross-validate it, or pass jaxreg.losses.huber(delta) with a larger delta.",
+            UserWarning,
+        )

@@ -14,6 +14,7 @@ from jaxreg.penalties.consensus import converge
 from jaxreg.problem import Problem, composite
 
 _SWEEPS = 100  # for a sum without an exact prox; too few only make lam_max a little larger
+_FAR_APART = 100.0  # a ratio of scales that suggests different units
 
 
 def log_range(dtype: Any) -> float:
@@ -55,7 +56,7 @@ class NullFit:
         self._margin = 1 + xp.where(coef.any(), self._eps**0.5, 16 * self._eps)
         self._curvature = curvature = stop_gradient(problem.curvature)
         self._step = xp.exp(-self._unit.block_mean(xp.log(curvature)))
-        n = (stop_gradient(problem.weights) > 0).sum()
+        self._n_rows = n = (stop_gradient(problem.weights) > 0).sum()
         self._wide = problem.design.n_features > n
         # How many columns a fit can use well: a wide one is nearly saturated with more.
         self._capacity = xp.where(self._wide, n // 4 + 2, problem.design.n_features)
@@ -64,15 +65,21 @@ class NullFit:
     def _flattest(self) -> Array:
         """A guess at the Hessian's smallest nonzero eigenvalue, which a few huge columns spare."""
         xp, curvature = self._xp, self._curvature
-        n = (stop_gradient(self._problem.weights) > 0).sum()
-        usual = xp.minimum(curvature, 100 * self._last_usable(curvature))
-        return xp.where(self._wide, usual.sum() / n, curvature.min()).astype(curvature.dtype)
+        usual = xp.minimum(curvature, 100 * self._last_usable(curvature, apart=_FAR_APART**2))
+        flattest = xp.where(self._wide, usual.sum() / self._n_rows, curvature.min())
+        return flattest.astype(curvature.dtype)
 
-    def _last_usable(self, sizes: Array) -> Array:
-        """The smallest positive size among as many of the largest columns as a fit can use."""
-        xp, sizes = self._xp, sizes.max(axis=(0, 1, 2))
-        rank = xp.clip(xp.minimum(self._capacity, (sizes > 0).sum()), 1, len(sizes))
-        return xp.sort(sizes)[len(sizes) - rank]
+    def _last_usable(self, sizes: Array, apart: float = _FAR_APART) -> Array:
+        """The smallest positive size among as many of the largest columns as a fit can use.
+
+        That is up to one for each row if the further ones are smaller by a factor over `apart`.
+        """
+        xp, sizes = self._xp, self._xp.sort(sizes.max(axis=(0, 1, 2)))
+        usual, utmost = (
+            sizes[len(sizes) - xp.clip(xp.minimum(count, (sizes > 0).sum()), 1, len(sizes))]
+            for count in (self._capacity, xp.maximum(self._capacity, self._n_rows))
+        )
+        return xp.where(usual > apart * utmost, utmost, usual)
 
     def _deepening(self, top: Array, tolerated: float) -> Array:
         """How much further the grid must go for the small columns than for the one that sets `top`.
@@ -86,7 +93,11 @@ class NullFit:
         equal = xp.where(varies, scale * (abs(pull) / scale).max(), 0) + 0 * pull
         if self._unit.screens:
             penalty = stop_gradient(self._penalty_at(top))
-            pull, equal = (penalty.pressure(each, self._step) for each in (pull, equal))
+            # One large pull on every column shows their weights, even where a prox couples them.
+            level = xp.full_like(pull, 100) * abs(pull).max()
+            pull, up, down = (penalty.pressure(each, self._step) for each in (pull, level, -level))
+            yielding = xp.maximum(up, down)
+            equal = ratio(equal, level) * xp.where(yielding < 1e18, yielding, 0)
             pull, equal = (xp.where(varies & (each < 1e18), each, 0) for each in (pull, equal))
         shortfall = stop_gradient(ratio(abs(pull).max(), self._last_usable(equal), otherwise=1.0))
         # The usual ratios leave room for a factor of 10, and the rest is made up gradually.

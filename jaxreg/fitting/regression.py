@@ -4,12 +4,14 @@ import numpy as np
 
 from jaxreg.devices import on_automatic_axes
 from jaxreg.fitting.families import positions
+from jaxreg.fitting.huber_delta import warn_if_overwhelmed
 from jaxreg.fitting.inputs import check_data
 from jaxreg.fitting.job import Job
 from jaxreg.fitting.options import explains_keywords, options_among
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.losses import LossLike
+from jaxreg.losses.robust import Huber
 from jaxreg.penalties import Family, Penalty
 from jaxreg.solvers.solution import Request
 from jaxreg.typing import ArrayLike
@@ -61,10 +63,13 @@ def fit(
     """
     options = options_among(locals())
     with computation() as mode:
-        job = Job(mode, check_data(mode, X, y, options), options)
+        data = check_data(mode, X, y, options)
+        job = Job(mode, data, options)
         penalty = job.one_lane(penalty)
         solution = job.solve_one(penalty)
         job.warn(solution.status, solution.gap, solution.n_iter, penalty)
+        if isinstance(data.loss, Huber) and data.loss.delta is None:
+            warn_if_overwhelmed(job.problem, solution)
         return job.deliver(job.as_path(solution, np.ones(1))[0])
 
 

@@ -24,7 +24,7 @@ from jaxreg.devices import Placement, to_host
 from jaxreg.fitting.alignment import check_row_order
 from jaxreg.fitting.inputs import check_new_data
 from jaxreg.fitting.precision import computation
-from jaxreg.fitting.squared_errors import squared_errors
+from jaxreg.fitting.squared_errors import check_resolution, squared_errors
 from jaxreg.fitting.summaries import MAX_ROWS, Summarized, Summary
 from jaxreg.losses import Loss
 from jaxreg.storage import Stored
@@ -143,6 +143,8 @@ class _Model(Summarized, Stored):
             raise ValueError(f"mse and r2 need a numeric response, but the loss is {self.loss}")
         check_row_order(X=X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X, offset)
+        if is_traced(predicted) and predicted.dtype == np.float32:
+            check_resolution(X=X, y=y)
         predicted = predicted[..., None] if self.single_output else predicted
         return squared_errors(predicted, y, sample_weight, self.response_names)
 

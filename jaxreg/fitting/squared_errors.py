@@ -2,6 +2,9 @@
 
 from typing import Any
 
+import jax
+import numpy as np
+
 from jaxreg.backend import Array, namespace
 from jaxreg.fitting.alignment import Names, response_order
 from jaxreg.fitting.arrays import to_numbers
@@ -23,3 +26,19 @@ def squared_errors(
     shifted = y - y[shares.argmax()]  # makes the variance of a constant exactly zero
     variance = (shares * (shifted - (shares * shifted).sum(axis=0)) ** 2).sum(axis=0)
     return (shares * (predicted - y) ** 2).sum(axis=-2), variance
+
+
+def check_resolution(**tables: Any) -> None:
+    """Refuse to score a traced float32 model on float64 columns whose spread it cannot resolve."""
+    for name, table in tables.items():
+        if (
+            isinstance(table, jax.Array) or not hasattr(table, "__array__") or len(table) < 10
+        ):  # a few rows may be close by chance
+            continue
+        values = np.asarray(table, float)
+        spread, rounding = values.std(axis=0), np.finfo(np.float32).eps * abs(values[0])
+        if ((np.ptp(values, axis=0) > 0) & (rounding > 0.1 * spread)).any():
+            raise ValueError(
+                f"{name} has a column too far from zero, for its spread, to be scored in float32. "
+                "Centre it, use cv_score, or turn on JAX's 64-bit mode."
+            )

@@ -27,8 +27,8 @@ from jaxreg.storage import Stored
 from jaxreg.typing import NDArray, PyTree, Scalar
 
 _DOUBT = (
-    "Check that fun is smooth and has a minimum, and that the coordinates which one prox couples, "
-    "as in a group, have similar scales."
+    "Check that fun is smooth and has a minimum. A narrow valley, as from a column far from zero "
+    "or from unequal scales in one group, needs centred and scaled inputs, or float64."
 )
 
 

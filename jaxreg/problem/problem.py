@@ -124,7 +124,7 @@ def make_problem(
     centre = fit_intercept or not loss.has_intercept  # such a loss ignores any shift of eta
     fit_intercept = fit_intercept and loss.has_intercept
     sample = typical_rows(raw_weights)
-    known = typical_rows(np.ones((1, matrix.shape[0]))) if is_traced(sample) else sample
+    known = typical_rows(np.ones((1, matrix.shape[0]))) if is_traced(sample) else np.asarray(sample)
 
     y_shift: Array = np.zeros((n_outputs, 1), dtype)
     if loss.residual_only:

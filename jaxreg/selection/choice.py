@@ -9,6 +9,8 @@ import jax.numpy as jnp
 
 from jaxreg.backend import Array, is_traced, namespace, ratio
 from jaxreg.fitting.results import Fit, Path
+from jaxreg.losses import Loss
+from jaxreg.problem import Status
 from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.validation import Validation
 
@@ -45,6 +47,7 @@ def choose(
     points = grid_points(axes)
     mean, se = job.summarize(trials.scores)
     loss = -mean if job.score.greater_is_better else mean
+    check_some_exist((trials.status == Status.UNBOUNDED).any(axis=0), job.data.loss)
     loss = only_converged(loss, ~trials.status.any(axis=0))
     point, lowest, simplest = _best(loss, se)
     if is_traced(point):  # the best point is not known yet, so every point is refitted
@@ -77,6 +80,14 @@ def choose(
         score_name=job.score.name,
         greater_is_better=job.score.greater_is_better,
     )
+
+
+def check_some_exist(unbounded: Array, loss: Loss) -> None:
+    if not is_traced(unbounded) and unbounded.all():
+        raise ValueError(
+            f"no lambda has a fit to choose: {loss.unbounded_fit or 'the loss falls forever'}, and "
+            "the penalty does not stop the coefficients from growing without bound; add a ridge"
+        )
 
 
 def only_converged(loss: Array, converged: Array) -> Array:

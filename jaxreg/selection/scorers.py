@@ -30,7 +30,8 @@ class EchoClassifier(ClassifierMixin, BaseEstimator):
 def score_function(scoring: Any, classes: tuple[Any, ...] | None) -> Callable[..., float]:
     """A scorer, or its name, as ``function(y, prediction, sample_weight)``; greater is better."""
     # A name's scorer expects the positive label to be 1, while a user's knows their own labels.
-    labels = np.arange(len(classes or ())) if isinstance(scoring, str) else np.array(classes)
+    renamed = isinstance(scoring, str) and 1 not in (classes or ())
+    labels = np.arange(len(classes or ())) if renamed else np.array(classes)
     scorer = get_scorer(scoring)
     model = EchoRegressor() if classes is None else EchoClassifier()
     model.classes_ = labels

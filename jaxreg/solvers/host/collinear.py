@@ -22,7 +22,7 @@ _LENGTHS = 0.5 ** np.arange(30).reshape(1, -1, 1, 1)
 
 
 def recheck(problem: Problem, penalty: Penalty, solution: Solution, tol: float) -> None:
-    """Correct the doubtful lanes of a convex penalty's `solution`, in place."""
+    """Correct the doubtful lanes of `solution`, in place."""
     columns = slice(None) if solution.columns is None else solution.columns
     units = np.sqrt(problem.curvature[..., columns] / (2 * problem.null_objective))
     if not max(solution.coef.max(), -solution.coef.min()) * units.max() > _CANCELLING:
@@ -31,11 +31,13 @@ def recheck(problem: Problem, penalty: Penalty, solution: Solution, tol: float) 
     for fold, lam in np.argwhere(lane_max(effects)[..., 0, 0] > _CANCELLING):
         own, here = problem.select([fold]), lanes.select(penalty, [fold], [lam])
         fit = solution.select([fold], [lam]).over_all_features(p)
+        here = here.tangent(fit.coef)  # which a nonconvex penalty's local solution also minimizes
         rounding = np.finfo(float).eps * lane_sum(effects[fold, lam]) ** 2 * own.null_objective
         # A penalty that outweighs the gradient's rounding gives a gap that can be trusted.
         outweighs = here.value(fit.coef) > 100 * rounding and not np.any(here.unpenalized())
         if fit.status != Status.UNBOUNDED and not (outweighs and fit.gap <= tol):
-            coef, *others = _improved(own, here, fit, tol)[:4]
+            better = _improved(own, here, fit, tol)
+            coef, *others = (better if penalty.convex else better._replace(gap=fit.gap))[:4]
             for field, value in zip(solution[:4], [coef[..., columns], *others], strict=True):
                 field[fold, lam] = value[0, 0]
 

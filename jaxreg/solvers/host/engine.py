@@ -141,8 +141,7 @@ def _solve(
         coef, intercept = solution.over_all_features(problem.design.n_features)[:2]
         lost = falls_forever(problem, penalty, coef, problem.predict(coef, intercept))
         solution.status[lost[..., 0, 0]] = Status.UNBOUNDED
-    if penalty.convex:
-        recheck(problem, penalty, solution, settings.tol)
+    recheck(problem, penalty, solution, settings.tol)
     return solution
 
 
