@@ -120,9 +120,8 @@ class NullFit:
         exactly, almost, nearly, _ = self._searched
         finite = self._is_finite(exactly, almost)
         found = xp.where(finite, exactly * self._margin, nearly)
-        found = xp.where(
-            found < np.exp(1 - log_range(found.dtype)), 1, found
-        )  # nothing moves at any lambda
+        never_moves = found < np.exp(1 - log_range(found.dtype))
+        found = xp.where(never_moves, 1, found)
         return xp.where(proportional, guess * self._margin, found), proportional | finite
 
     def grid(self, n_lams: int, min_ratio: Any, depth: Array) -> Array:
