@@ -1,7 +1,7 @@
 """Decompositions that stay accurate where columns are nearly collinear or differ in scale."""
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 _EPS = np.finfo(float).eps
 

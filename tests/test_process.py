@@ -246,3 +246,11 @@ def test_users_functions_pickle(function):
     restored = pickle.loads(pickle.dumps((fit, penalty)))
     assert_array_equal(restored[0].predict(G), fit.predict(G))
     assert restored[1]([3.0, 4.0]) == 10 and restored[1].prox([3.0])[0] == 1.5
+
+
+def test_importing_loads_no_heavy_library():
+    run_alone("""
+import sys, jaxreg
+heavy = "optax sklearn matplotlib pandas scipy.linalg scipy.optimize scipy.sparse scipy.special"
+assert not (loaded := set(heavy.split()) & set(sys.modules)), loaded
+""")

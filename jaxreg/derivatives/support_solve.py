@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from jaxreg.problem import Problem
 from jaxreg.problem.newton import hessian

@@ -7,7 +7,7 @@ from typing import Any, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
+import scipy
 
 from jaxreg.backend import Array, namespace, pytree, static
 from jaxreg.designs.dense import DenseMatrix, centre_and_spread
@@ -45,14 +45,14 @@ class SparseMatrix:
         return cls(jnp.zeros_like(values).at[slot].add(values), rows, starts, shape)
 
     @functools.cached_property
-    def _scipy(self) -> scipy.sparse.csc_array:
+    def _scipy(self) -> "scipy.sparse.csc_array":
         used = slice(self.column_starts[-1])  # traced input leaves padding at the end
         return scipy.sparse.csc_array(
             (self.values[used], self.rows[used], self.column_starts), self.shape
         )
 
     @functools.cached_property
-    def _transposed(self) -> scipy.sparse.csr_array:
+    def _transposed(self) -> "scipy.sparse.csr_array":
         return self._scipy.T
 
     @property
@@ -159,7 +159,7 @@ class SparseMatrix:
         grams = [self.cross([self], row) for row in weights.reshape(-1, self.shape[0])]
         return np.stack(grams) if weights.ndim > 1 else grams[0]
 
-    def _weighted(self, weights: np.ndarray) -> scipy.sparse.csc_array:
+    def _weighted(self, weights: np.ndarray) -> "scipy.sparse.csc_array":
         values = self.values * weights[self.rows]
         return type(self)(values, self.rows, self.column_starts, self.shape)._scipy
 
@@ -199,7 +199,7 @@ class _SparsePerFold:
     def to_dense(self) -> np.ndarray:
         return self._dense_blocks(self.blocks._transposed, self.shape[0]).mT
 
-    def _dense_blocks(self, matrix: scipy.sparse.csr_array, width: int) -> np.ndarray:
+    def _dense_blocks(self, matrix: "scipy.sparse.csr_array", width: int) -> np.ndarray:
         parts = (matrix.data, matrix.indices % width, matrix.indptr)
         dense = scipy.sparse.csr_array(parts, (matrix.shape[0], width)).toarray()
         return dense.reshape(self._n_folds, -1, width)

@@ -1,6 +1,8 @@
 """What the estimators share: scikit-learn's conventions for input, attributes and prediction."""
 
+import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -16,11 +18,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxreg import losses
 from jaxreg.estimators import conventions
+from jaxreg.fitting import regression
 from jaxreg.fitting.alignment import check_row_order, response_order
 from jaxreg.fitting.arrays import refuse_lazy, to_numbers
 from jaxreg.fitting.inputs import check_response, weights_and_unit
 from jaxreg.fitting.options import Options
 from jaxreg.fitting.results import Fit
+from jaxreg.fitting.warm_start import OtherShape
 from jaxreg.penalties import Penalty, nonnegative
 from jaxreg.selection.rankings import concordance
 from jaxreg.selection.results import CrossValidation
@@ -54,10 +58,16 @@ class LinearModel(BaseEstimator):
         shared = {name: getattr(self, name) for name in _SHARED_PARAMETERS if hasattr(self, name)}
         return Options(sample_weight=sample_weight, **shared, **others)  # type: ignore[typeddict-item]
 
+    def _fit_penalty(self, X: Any, y: Any, penalty: Penalty, options: Options) -> Self:
+        solve = functools.partial(self._call, regression.fit, X, y, penalty, **options)
+        if getattr(self, "warm_start", False) and hasattr(self, "coef_"):
+            with contextlib.suppress(OtherShape):  # as when a selector has dropped columns
+                return self._adopt(solve(init=self._model()))
+        return self._adopt(solve())
+
     def _adopt(self, fit: Fit) -> Self:
-        self.model_ = fit = jax.tree.map(
-            lambda leaf: np.array(leaf)[()], fit
-        )  # users may write to it
+        # Copies, since users may write to them.
+        self.model_ = fit = jax.tree.map(lambda leaf: np.array(leaf)[()], fit)
         self.coef_, self.intercept_ = fit.coef.T, fit.intercept
         self.n_iter_: Any = max(int(fit.n_iter), 1)  # scikit-learn counts a direct solution as one
         return self

@@ -8,7 +8,6 @@ from sklearn.base import MultiOutputMixin
 from sklearn.utils.metadata_routing import UNUSED
 
 from jaxreg.estimators.base import Regressor, with_sign
-from jaxreg.fitting.regression import fit
 from jaxreg.penalties import Penalty, elastic_net, lasso
 from jaxreg.penalties.parameters import number
 from jaxreg.typing import ArrayLike, PerFeature
@@ -41,12 +40,13 @@ class SparseRegressor(Regressor):
 class ElasticNet(MultiOutputMixin, SparseRegressor):
     """scikit-learn's ElasticNet: the mean squared loss plus ``elastic_net(alpha, l1_ratio)``.
 
-    `precompute`, `copy_X`, `warm_start`, `random_state` and `selection` steer scikit-learn's
-    solver. They are accepted and have no effect.
+    `precompute`, `copy_X`, `random_state` and `selection` steer scikit-learn's solver. They are
+    accepted and have no effect.
 
     Args:
         standardize, max_iter, tol: as in `jaxreg.fit`.
         penalty_weights: one weight per feature, or weights by column name.
+        warm_start: start each fit from `coef_` and `intercept_`.
 
     Examples:
         >>> from jaxreg.estimators import ElasticNet
@@ -98,7 +98,7 @@ class ElasticNet(MultiOutputMixin, SparseRegressor):
         """Fit one response, or each column of `y`. `check_input` has no effect."""
         X, y, sample_weight = self._checked(X, y, sample_weight)
         penalty = self._penalty(number(self.alpha, "alpha"), self.l1_ratio)
-        return self._adopt(self._call(fit, X, y, penalty, **self._options(sample_weight)))
+        return self._fit_penalty(X, y, penalty, self._options(sample_weight))
 
 
 class Lasso(ElasticNet):

@@ -8,7 +8,6 @@ from sklearn.base import MultiOutputMixin
 from jaxreg.estimators.base import LinearModel, Regressor
 from jaxreg.estimators.classifier import Classifier
 from jaxreg.fitting.options import Options
-from jaxreg.fitting.regression import fit
 from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, Penalty, lasso
 from jaxreg.typing import ArrayLike
@@ -30,6 +29,7 @@ class _Penalized(LinearModel):
 
     _drop_in = False
     lam: float
+    warm_start = False  # for pickles of format 1, which lack it
 
     @property
     def penalty(self) -> Any:
@@ -47,7 +47,7 @@ class _Penalized(LinearModel):
     def _fit(self, X: Any, y: Any, options: Options) -> Self:
         given = vars(self)["penalty"]
         penalty = given(self.lam) if _is_family(given) else given
-        return self._adopt(self._call(fit, X, y, penalty, **options))
+        return self._fit_penalty(X, y, penalty, options)
 
 
 def _is_family(penalty: Any) -> bool:
@@ -60,6 +60,7 @@ class PenalizedRegressor(MultiOutputMixin, Regressor, _Penalized):
     Args:
         penalty: a penalty, or a family such as ``jaxreg.mcp`` to call with `lam`.
         lam: used only with a family, so that a grid search can vary it.
+        warm_start: start each fit from `coef_` and `intercept_`.
 
     Examples:
         >>> from jaxreg.estimators import PenalizedRegressor
@@ -79,6 +80,7 @@ class PenalizedRegressor(MultiOutputMixin, Regressor, _Penalized):
         solver: str = "auto",
         max_iter: int | None = None,
         tol: float | None = None,
+        warm_start: bool = False,
     ) -> None:
         self.penalty = penalty
         self.lam = lam
@@ -88,6 +90,7 @@ class PenalizedRegressor(MultiOutputMixin, Regressor, _Penalized):
         self.solver = solver
         self.max_iter = max_iter
         self.tol = tol
+        self.warm_start = warm_start
 
     def fit(
         self,
@@ -128,6 +131,7 @@ class PenalizedClassifier(Classifier, _Penalized):
         solver: str = "auto",
         max_iter: int | None = None,
         tol: float | None = None,
+        warm_start: bool = False,
     ) -> None:
         self.penalty = penalty
         self.lam = lam
@@ -138,6 +142,7 @@ class PenalizedClassifier(Classifier, _Penalized):
         self.solver = solver
         self.max_iter = max_iter
         self.tol = tol
+        self.warm_start = warm_start
 
     def fit(
         self,

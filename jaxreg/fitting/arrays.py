@@ -1,5 +1,6 @@
 """Turning what users pass into numeric arrays, with errors that name the cause."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import narwhals.stable.v2 as nw
 import numpy as np
-import scipy.sparse
+import scipy
 
 from jaxreg.backend import Array, is_traced
 from jaxreg.designs import DenseMatrix, Matrix, SparseMatrix
@@ -39,7 +40,7 @@ def to_numbers(value: Any, name: str) -> Array:
             value = to_host(value)
         else:
             try:
-                value = np.asarray(value.toarray() if scipy.sparse.issparse(value) else value)
+                value = np.asarray(value.toarray() if is_scipy_sparse(value) else value)
             except ValueError as error:
                 raise ValueError(f"{name} must be rectangular: {error}") from None
     if value.dtype.names:  # such as scikit-survival's records of event and time
@@ -128,7 +129,7 @@ def _refuse_columns(name: str, columns: list[Any]) -> None:
 
 def to_matrix(X: Any) -> tuple[Matrix, Names]:
     """X in its own dtype and on its own devices, and its column names if it has any."""
-    if scipy.sparse.issparse(X) or is_jax_sparse(X):
+    if is_scipy_sparse(X) or is_jax_sparse(X):
         return _to_sparse(X), None
     names = column_names(X)
     if names and is_sparse_frame(X):
@@ -137,6 +138,10 @@ def to_matrix(X: Any) -> tuple[Matrix, Names]:
     values = X if stays else to_numbers(X, "X")
     _check_shape(values.shape)
     return DenseMatrix(values), names
+
+
+def is_scipy_sparse(X: Any) -> bool:
+    return "scipy.sparse" in sys.modules and scipy.sparse.issparse(X)  # without importing it
 
 
 def is_jax_sparse(X: Any) -> bool:

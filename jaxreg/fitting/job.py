@@ -264,10 +264,8 @@ class Job:
 
     @contextlib.contextmanager
     def progress(self, n_lams: int) -> Iterator[None]:
-        total, shown = (
-            n_lams * self.solver.problem.n_folds,
-            False if self.mode.transformed else None,
-        )
+        total = n_lams * self.solver.problem.n_folds
+        shown = False if self.mode.transformed else None
         with progress_bar(total, "fit", shown) as self.solver.progress:
             yield
         self.solver.progress = None

@@ -10,11 +10,12 @@ from jaxreg.fitting.job import Job
 from jaxreg.fitting.options import explains_keywords, options_among
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
+from jaxreg.fitting.warm_start import start_from
 from jaxreg.losses import LossLike
 from jaxreg.losses.robust import Huber
 from jaxreg.penalties import Family, Penalty
 from jaxreg.solvers.solution import Request
-from jaxreg.typing import ArrayLike
+from jaxreg.typing import ArrayLike, PerFeature
 
 
 @on_automatic_axes
@@ -32,6 +33,7 @@ def fit(
     solver: str = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
+    init: Fit | PerFeature | None = None,
 ) -> Fit:
     """Minimize the weighted mean loss plus `penalty`. The intercept is never penalized.
 
@@ -50,6 +52,8 @@ def fit(
         tol: the largest duality gap to accept, relative to the intercept-only objective.
             By default 1e-6, or 5e-5 for ISTA and FISTA in float32.
         max_iter: the most iterations to spend on one lambda.
+        init: an earlier fit, or coefficients, to start from. It picks a nonconvex penalty's local
+            solution. Otherwise it only saves time, and is ignored if it fits worse than none.
 
     Returns:
         The fitted model.
@@ -66,7 +70,7 @@ def fit(
         data = check_data(mode, X, y, options)
         job = Job(mode, data, options)
         penalty = job.one_lane(penalty)
-        solution = job.solve_one(penalty)
+        solution = job.solve_one(penalty, start_from(init, job, penalty))
         job.warn(solution.status, solution.gap, solution.n_iter, penalty)
         if isinstance(data.loss, Huber) and data.loss.delta is None:
             warn_if_overwhelmed(job.problem, solution)
@@ -91,6 +95,7 @@ def path(
     solver: str = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
+    init: Fit | PerFeature | None = None,
 ) -> Path:
     """Fit ``family(lam)`` for each lambda.
 
@@ -106,6 +111,7 @@ def path(
             there, as on columns of small scale; 1e-2 for bounds.
         loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
             as in `fit`.
+        init: as in `fit`, for the strongest lambda. Each later one starts from the one before.
 
     Returns:
         One fit for each lambda.
@@ -122,9 +128,9 @@ def path(
         lams = job.lams(family, lams, n_lams, min_ratio)
         order, back = job.strongest_first(family, lams)
         penalty = job.many_lanes(family, lams[order])
+        start = start_from(init, job, penalty)
+        request = Request(penalty, positions(lams[order]), start, polish=mode.transformed)
         with job.progress(len(lams)):
-            solution = job.solve(
-                Request(penalty, positions(lams[order]), polish=mode.transformed), compact=True
-            )
+            solution = job.solve(request, compact=True)
         job.warn(solution.status, solution.gap, solution.n_iter, penalty)
         return job.deliver(job.as_path(solution.select(lams=back), lams))

@@ -7,8 +7,7 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.optimize import isotonic_regression
-from scipy.special import ndtri
+import scipy
 
 from jaxreg.backend import Array, is_traced, lane_sum, namespace, pytree, stop_gradient
 from jaxreg.penalties.base import Norm, Penalty, ProximalMap, pressure_against
@@ -99,7 +98,7 @@ def _decreasing_runs(values: Array) -> Array:
         rows = values.reshape(-1, values.shape[-1]).astype(float, copy=False)
         rows = rows / (abs(rows).max(axis=1, keepdims=True) + 1e-300)
         rows -= 3.0 * np.arange(len(rows))[:, None]
-        edges = isotonic_regression(rows.ravel(), increasing=False).blocks
+        edges = scipy.optimize.isotonic_regression(rows.ravel(), increasing=False).blocks
         return np.repeat(np.arange(len(edges) - 1), edges[1:] - edges[:-1])
 
     def pool(state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -162,4 +161,4 @@ def benjamini_hochberg(n_features: int, fdr: float = 0.1) -> np.ndarray:
         raise ValueError(f"n_features must be a positive whole number, not {n_features!r}")
     if not number(fdr, "fdr", high=1.0) > 0:
         raise ValueError("fdr must be positive")
-    return -ndtri(fdr * np.arange(1, n_features + 1) / (2 * n_features))
+    return -scipy.special.ndtri(fdr * np.arange(1, n_features + 1) / (2 * n_features))

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import jax
 import numpy as np
-import scipy.sparse
+import scipy
 
 from jaxreg.backend import (
     Array,

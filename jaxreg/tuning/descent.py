@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
+import scipy
 
 from jaxreg.backend import Array
 from jaxreg.tuning.objective import Objective, Trial
@@ -59,7 +60,6 @@ class Descent:
         return self._best
 
     def _quasi_newton(self, steps: int) -> None:
-        import scipy.optimize  # slow to import
 
         origin = np.zeros(len(self._lower))
         first = self._evaluate(origin)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from jaxreg.penalties import Penalty, lanes
 from jaxreg.penalties.parameters import weighted

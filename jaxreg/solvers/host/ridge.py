@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-import scipy.linalg
+import scipy
 
 from jaxreg.designs import Matrix
 from jaxreg.linalg import graded_svd

@@ -19,6 +19,8 @@ _worker = threading.local()
 
 @functools.cache
 def _blas() -> list[LibController]:
+    import scipy.linalg  # noqa: F401 (it brings a second BLAS, which must be limited too)
+
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
