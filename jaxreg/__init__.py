@@ -44,6 +44,8 @@ from jaxreg.penalties import (
 )
 from jaxreg.selection.cross_validation import GridEdgeWarning, cross_validate, cv_score
 from jaxreg.selection.results import CrossValidation
+from jaxreg.storage import publish as _publish
+from jaxreg.storage import restore
 from jaxreg.tuning import Tuned, tune
 
 __version__ = "0.1.0"
@@ -88,6 +90,7 @@ __all__ = [
     "proximal_step",
     "quadratic",
     "relaxed_lasso",
+    "restore",
     "ridge",
     "ridge_covariance",
     "ridge_diagnostics",
@@ -97,6 +100,7 @@ __all__ = [
     "total_variation",
     "tune",
 ]
+_publish(globals())
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -28,6 +28,7 @@ from jaxreg.fitting.warm_start import OtherShape
 from jaxreg.penalties import Penalty, nonnegative
 from jaxreg.selection.rankings import concordance
 from jaxreg.selection.results import CrossValidation
+from jaxreg.storage import Restorable
 from jaxreg.typing import ArrayLike
 
 T = TypeVar("T")
@@ -35,7 +36,7 @@ T = TypeVar("T")
 _SHARED_PARAMETERS = ("fit_intercept", "standardize", "tol", "max_iter")
 
 
-class LinearModel(BaseEstimator):
+class LinearModel(Restorable, BaseEstimator):
     """Leaves the values in X to the functions, so that they are checked only once."""
 
     _drop_in: ClassVar[bool] = True  # whether it stands in for one of scikit-learn's estimators

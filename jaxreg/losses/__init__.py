@@ -13,6 +13,7 @@ from jaxreg.losses.poisson import Poisson
 from jaxreg.losses.robust import huber
 from jaxreg.losses.survival import cox
 from jaxreg.losses.user import custom
+from jaxreg.storage import publish as _publish
 
 LossLike: TypeAlias = str | Loss | Callable[[jax.Array, jax.Array], jax.Array]
 
@@ -41,3 +42,4 @@ def resolve(loss: LossLike) -> Loss:
 
 
 __all__ = ["Loss", "cox", "custom", "huber"]
+_publish(globals())

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, Self
 
 from jaxreg.backend import Array, lane_sum, namespace
+from jaxreg.storage import Restorable
 
 
 class Response(NamedTuple):
@@ -15,7 +16,7 @@ class Response(NamedTuple):
     classes: tuple[Any, ...] | None = None
 
 
-class Loss:
+class Loss(Restorable):
     """A convex function of the linear predictor ``eta``, zero at a perfect fit.
 
     ``eta`` has shape (..., outputs, rows). The weights ``w`` broadcast against it and sum to 1

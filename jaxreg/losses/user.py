@@ -110,8 +110,8 @@ class Custom(Loss):
         with jax.enable_x64(True), jax.core.eval_context():
             return np.asarray(self.inverse_link(eta))
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return custom, (picklable(self.function), picklable(self.inverse_link))
+    def _stored(self) -> dict[str, Any]:
+        return {name: picklable(function) for name, function in super()._stored().items()}
 
 
 def custom(

@@ -13,6 +13,7 @@ from jaxreg.backend import Array, as_floats, lane_max, namespace
 from jaxreg.penalties.parameters import check_length, in_column_order, number
 from jaxreg.penalties.printing import written
 from jaxreg.penalties.trees import arrays_of
+from jaxreg.storage import Restorable
 from jaxreg.typing import PyTree, Scalar
 
 ProximalMap: TypeAlias = Callable[[Array], Array]
@@ -24,7 +25,7 @@ def per_feature(default: float) -> Any:
     return dataclasses.field(default=None, metadata={"per_feature": default})
 
 
-class Penalty:
+class Penalty(Restorable):
     """A function of the coefficients, with its proximal map.
 
     ``penalty(coef)`` is the value and ``penalty.prox(v, step)`` the proximal map. ``a + b`` and

@@ -1,9 +1,9 @@
 """A user's own penalty, ``lam * value(b)``, from JAX functions."""
 
-import functools
+import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,17 +14,28 @@ from jaxreg.closures import call_detached
 from jaxreg.penalties.base import Family, Penalty, ProximalMap
 from jaxreg.penalties.parameters import number
 from jaxreg.penalties.printing import written
-from jaxreg.storage import picklable
+from jaxreg.storage import Restorable, picklable
 
 
-class _Definition(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class _Definition(Restorable):
+    """The family that `custom_penalty` returns."""
+
     value: Callable[..., Array]
     prox: Any
     convex: bool
     separable: bool
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Definition, (picklable(self.value), picklable(self.prox), *self[2:])
+    def __new__(cls, *fields: Any) -> Self:
+        self = super().__new__(cls)
+        cls.__init__(self, *fields)  # format 1 stored a named tuple, which skips `__init__`
+        return self
+
+    def __call__(self, /, lam: Any = 1.0, **parameters: Any) -> Penalty:
+        return _construct(self, lam, **parameters)
+
+    def _stored(self) -> dict[str, Any]:
+        return vars(self) | {"value": picklable(self.value), "prox": picklable(self.prox)}
 
 
 @pytree
@@ -178,4 +189,4 @@ def custom_penalty(
         raise TypeError(f"value must be a function of the coefficients, not {value!r}")
     if prox is not None and not callable(prox):
         raise TypeError(f"prox must be a function of a point and a step, not {prox!r}")
-    return functools.partial(_construct, _Definition(value, prox, bool(convex), bool(separable)))
+    return _Definition(value, prox, bool(convex), bool(separable))

@@ -12,9 +12,10 @@ import numpy as np
 from jaxreg.backend import Array, is_traced, namespace
 from jaxreg.labels import as_labels, distinct_labels
 from jaxreg.penalties.recent import remember_recent
+from jaxreg.storage import Restorable
 
 
-class Partition:
+class Partition(Restorable):
     """A group for each feature. It is hashable, so that JAX can treat it as structure."""
 
     def __init__(self, labels: np.ndarray, names: Sequence[Any]) -> None:
@@ -25,6 +26,9 @@ class Partition:
         self.default_weights = np.sqrt(self.sizes)
         self.default_weights.flags.writeable = False  # penalties share it
         self._hash = zlib.crc32(self.labels.tobytes())
+
+    def _stored(self) -> dict[str, Any]:
+        return {"labels": self.labels, "names": self.names}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Partition.__init__(self, state["labels"], state["names"])
