@@ -17,7 +17,7 @@ plugins:
         python:
           options:
             docstring_options:
-              # One entry may describe several parameters. tests/test_docstrings.py checks them.
+              # One entry may describe several parameters. The tests check them.
               warn_missing_types: false
               warn_unknown_params: false
             docstring_section_style: list

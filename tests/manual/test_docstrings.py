@@ -47,6 +47,6 @@ def test_a_function_names_and_types_what_it_takes_and_gives(name):
 
 
 def test_the_reference_lists_every_public_name():
-    pages = (Path(__file__).parents[1] / "docs" / "reference").glob("*.md")
+    pages = (Path(__file__).parents[2] / "docs" / "reference").glob("*.md")
     listed = re.findall(r"^::: (\S+)", "".join(page.read_text() for page in pages), re.MULTILINE)
     assert sorted(listed) == sorted([*PUBLIC, "jaxreg.typing"])

@@ -7,7 +7,7 @@ import pytest
 
 matplotlib.use("Agg")
 
-EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
+EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
 
 # What the manual says that each example shows, in terms of its variables.
 LESSONS = {

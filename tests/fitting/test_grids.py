@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from catalogue import CONVEX, GROUPS, NONCONVEX, WEIGHTS, P
 from numpy.testing import assert_allclose
 from problems import H, Y, correlated
-from test_penalty_catalogue import CONVEX, GROUPS, NONCONVEX, WEIGHTS, P
 
 import jaxreg
 

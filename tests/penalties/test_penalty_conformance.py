@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from catalogue import CONVEX, GROUPS, NONCONVEX, P, minimizer, nearest
 from numpy.testing import assert_allclose
-from test_penalty_catalogue import CONVEX, GROUPS, NONCONVEX, P, minimizer, nearest
 
 import jaxreg
 from jaxreg.penalties import lanes

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 
 import jaxreg as jr
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "distributed" / "multi_host.py"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "distributed" / "multi_host.py"
 
 
 def run_example(programs):

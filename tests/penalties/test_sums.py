@@ -6,9 +6,7 @@ import cvxpy as cp
 import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
-from problems import H, Y, correlated
-from test_penalty_catalogue import (
+from catalogue import (
     CONVEX,
     LOWER,
     NONCONVEX,
@@ -18,6 +16,8 @@ from test_penalty_catalogue import (
     minimizer,
     nearest,
 )
+from numpy.testing import assert_allclose
+from problems import H, Y, correlated
 
 import jaxreg
 

@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from catalogue import CONVEX, NONCONVEX, P, least_squares, minimizer
 from numpy.testing import assert_allclose
 from problems import H, Y, correlated
-from test_penalty_catalogue import CONVEX, NONCONVEX, P, least_squares, minimizer
 
 import jaxreg
 from jaxreg.fitting.equivalence import equivalent_bound, equivalent_lam

@@ -10,7 +10,7 @@ from sklearn import linear_model
 
 import jaxreg
 
-PAGE = (Path(__file__).parents[1] / "docs" / "objective.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "objective.md").read_text(encoding="utf-8")
 TABLE = dict(re.findall(r"^\| (.+?) \| `(.+?)` \|$", PAGE, re.MULTILINE))
 TIGHT = {"tol": 1e-12, "max_iter": 100_000}
 
