@@ -100,13 +100,13 @@ def test_each_worker_limits_a_blas_that_counts_by_thread(monkeypatch):
             self.num_threads = count
 
     library = PerThread()
-    monkeypatch.setattr(threads, "_blas", lambda: [library])
+    monkeypatch.setattr(threads, "_libraries", lambda _: [library])
     assert threads.run(lambda job: library.num_threads, range(4), 2) == [1] * 4
     assert library.num_threads == threads.available() == 4
 
 
 def test_a_blas_that_cannot_be_asked_gets_the_cores(monkeypatch):
-    monkeypatch.setattr(threads, "_blas", list)
+    monkeypatch.setattr(threads, "_libraries", lambda _: [])
     monkeypatch.setattr(os, "cpu_count", lambda: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     assert threads.available() == 8

@@ -17,10 +17,13 @@ R = TypeVar("R")
 _worker = threading.local()
 
 
-@functools.cache
-def _blas() -> list[LibController]:
-    import scipy.linalg  # noqa: F401 (it brings a second BLAS, which must be limited too)
+def _limits() -> dict[LibController, int]:
+    return {library: library.num_threads for library in _libraries("scipy.linalg" in sys.modules)}
 
+
+@functools.cache
+def _libraries(with_scipy: bool) -> list[LibController]:
+    """Searching for them is slow, but SciPy brings a second one when it is first used."""
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
@@ -33,18 +36,18 @@ class _BlasLimit:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()  # never held during work
-        self._saved: list[int] | None = None
+        self._saved: dict[LibController, int] | None = None
 
     def usual(self) -> list[int]:
         """Each library's limit, as it is between calls."""
         with self._lock:
-            return self._saved or [library.num_threads for library in _blas()]
+            return list((self._saved or _limits()).values())
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
         with self._lock:
             if is_first := self._saved is None:
-                self._saved = [library.num_threads for library in _blas()]
+                self._saved = _limits()
         try:
             if is_first:
                 self.apply()
@@ -57,12 +60,12 @@ class _BlasLimit:
     def apply(self) -> None:
         """MKL and OpenMP builds have a limit for each thread, so workers call this too."""
         with self._lock:
-            for library in _blas() if self._saved else []:
+            for library in self._saved or {}:
                 if library.num_threads != 1:
                     library.set_num_threads(1)
 
     def _restore(self) -> None:
-        for library, limit in zip(_blas(), self._saved or [], strict=False):
+        for library, limit in (self._saved or {}).items():
             library.set_num_threads(limit)
         self._saved = None
 

@@ -55,17 +55,19 @@ def by_kinks(
 def by_splitting(gram: np.ndarray, linear: np.ndarray, net: Net) -> np.ndarray:
     """Douglas-Rachford steps in float32. In the Gram's eigenbasis each lane has its own step."""
     values, vectors = np.linalg.eigh(gram)
-    values, reach = np.maximum(values[:, None], 0), np.sqrt(2 * net.null)
-    thresholds = np.minimum(net.thresholds / reach, 1e3)
-    # The smallest curvature on the support falls with the thresholds, to the Gram's own.
-    weakest = np.maximum(values[..., :1], np.minimum(thresholds, 1).mean(axis=-1, keepdims=True))
-    metric = np.sqrt(weakest + 1e-6)
-    inverse = _RELAXATION / (values + metric)
-    shift, shrink = inverse * (linear / reach @ vectors), metric / (metric + net.ridge)
-    gain, shift, shrink, upper, basis = (
+    reach = np.sqrt(2 * net.null)
+    values, shift, basis = (
         field.astype(np.float32)
-        for field in (inverse * metric, shift, shrink, thresholds / metric, vectors)
+        for field in (np.maximum(values[:, None], 0), linear / reach @ vectors, vectors)
     )
+    upper = np.divide(net.thresholds, reach, out=np.empty(net.thresholds.shape, np.float32))
+    # The smallest curvature on the support falls with the thresholds, to the Gram's own.
+    weakest = np.maximum(values[..., :1], np.minimum(upper, 1).mean(axis=-1, keepdims=True))
+    metric = np.sqrt(weakest + 1e-6)
+    gain = _RELAXATION / (values + metric)
+    shift, shrink = gain * shift, metric / np.add(metric, net.ridge, dtype=np.float32)
+    gain *= metric
+    upper = np.minimum(upper, 1e3, out=upper) / metric
     lower, back = -upper, basis.mT.copy()
     state, coef, change, rotated = np.zeros((4, *upper.shape), np.float32)
     for _ in range(_SPLITTING_STEPS):
