@@ -60,7 +60,6 @@ def call_detached(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
     """The function's jaxpr and the shapes of its result, with every array in today's precision."""
-
     if isinstance(function, jax.stages.Wrapped):  # `jit` would keep a trace of its own
         function = getattr(function, "__wrapped__", function)
 

@@ -31,9 +31,8 @@ def squared_errors(
 def check_resolution(**tables: Any) -> None:
     """Refuse to score a traced float32 model on float64 columns whose spread it cannot resolve."""
     for name, table in tables.items():
-        if (
-            isinstance(table, jax.Array) or not hasattr(table, "__array__") or len(table) < 10
-        ):  # a few rows may be close by chance
+        on_host = hasattr(table, "__array__") and not isinstance(table, jax.Array)
+        if not on_host or len(table) < 10:  # a few rows may be close by chance
             continue
         values = np.asarray(table, float)
         spread, rounding = values.std(axis=0), np.finfo(np.float32).eps * abs(values[0])
