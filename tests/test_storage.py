@@ -73,3 +73,8 @@ def test_a_users_subclass_keeps_its_class():
 
 class OwnLasso(jr.estimators.Lasso):
     pass
+
+
+def test_a_custom_family_of_format_1_opens():
+    family = pickle.loads((Path(__file__).parent / "stored" / "custom_family_1.pkl").read_bytes())
+    assert_allclose(family(0.5)(np.array([1.0, 2.0])), 8.5)

@@ -14,7 +14,6 @@ from jaxreg.fitting.results import Fit, Path
 from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, lanes
 from jaxreg.penalties.parameters import number
-from jaxreg.problem import Status
 from jaxreg.selection.choice import check_some_exist, only_converged
 from jaxreg.solvers.solution import Request
 from jaxreg.storage import Stored
@@ -120,7 +119,7 @@ def information_criteria(
         with job.progress(len(lams)):
             # Polished, since a coefficient that is only nearly zero would count in full.
             solution = job.solve(Request(penalty, positions(lams[order]), polish=True))
-        check_some_exist(solution.status == Status.UNBOUNDED, job.data.loss)
+        check_some_exist(solution.status, job.data.loss)
         job.warn(solution.status, solution.gap, solution.n_iter, penalty)
 
         problem = job.problem

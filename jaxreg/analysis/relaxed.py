@@ -14,8 +14,7 @@ from jaxreg.fitting.results import Fit, Path
 from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, lasso
 from jaxreg.penalties.l2 import L2
-from jaxreg.problem import Status
-from jaxreg.selection.choice import Trials, choose
+from jaxreg.selection.choice import Trials, check_some_exist, choose
 from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.validation import Validation
 from jaxreg.solvers.solution import Request, Solution
@@ -94,12 +93,8 @@ def relaxed_lasso(
         scores, refits, reports = _refit_each(job, np.asarray(first.coef != 0), strengths)
         selection = np.array([first.status, first.gap, first.n_iter])[:, :, None]
         status, gap, n_iter = np.fmax(reports, selection)
-        absent = (status == Status.UNBOUNDED).any(axis=0)
-        if absent.all():
-            raise ValueError(
-                f"no refit exists, since at every lambda {job.data.loss.unbounded_fit}; "
-                "pass positive ridge_lams"
-            )
+        no_refit = "no refit exists, since at every lambda {why}; pass positive ridge_lams"
+        check_some_exist(status, job.data.loss, no_refit)
         job.warn(status, gap, n_iter, penalty)
 
         def refit(point: int, lowest: Array, simplest: Array) -> tuple[Path, Fit, Fit]:

@@ -31,6 +31,10 @@ class _Fitter(Protocol):
     def solve_one(self, penalty: Penalty) -> Solution: ...
 
 
+def needs_delta(loss: Loss) -> bool:
+    return isinstance(loss, Huber) and loss.delta is None
+
+
 def huber_for(with_loss: Callable[[Loss], _Fitter]) -> Huber:
     """``with_loss(loss)`` fits that loss to all rows. Each response gets a delta of its own."""
     problem = with_loss(Squared()).problem

@@ -23,7 +23,7 @@ from jaxreg.fitting import families
 from jaxreg.fitting.arrays import to_numbers
 from jaxreg.fitting.exact_zeros import with_exact_zeros
 from jaxreg.fitting.families import PenaltyAt, strongest_first
-from jaxreg.fitting.huber_delta import huber_for
+from jaxreg.fitting.huber_delta import huber_for, needs_delta
 from jaxreg.fitting.inputs import Data
 from jaxreg.fitting.lambda_grid import NullFit, UsualRatio
 from jaxreg.fitting.notices import (
@@ -38,7 +38,6 @@ from jaxreg.fitting.precision import Mode
 from jaxreg.fitting.progress import progress_bar
 from jaxreg.fitting.results import Path
 from jaxreg.losses import Loss
-from jaxreg.losses.robust import Huber
 from jaxreg.penalties import Family, Penalty, lanes
 from jaxreg.penalties.l1 import L1
 from jaxreg.penalties.l2 import L2
@@ -64,7 +63,7 @@ class Job:
     """`training` has one row of counts for each fold; by default there is one fold of all rows."""
 
     def __init__(self, mode: Mode, data: Data, options: Options, training: Array = None) -> None:
-        if isinstance(data.loss, Huber) and data.loss.delta is None:
+        if needs_delta(data.loss):
             data = data._replace(loss=_default_huber(mode, data, options))
         self.mode, self.data = mode, data
         weights = data.weights[None] if training is None else data.weights * training

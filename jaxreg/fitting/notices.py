@@ -69,7 +69,7 @@ def warn_if_unconverged(
     if status.max() == Status.INVALID:
         cause = "the input holds NaN, an infinite value, or a negative weight or lam"
     elif status.max() == Status.UNBOUNDED:
-        why = (loss and loss.unbounded_fit) or "the loss falls forever"
+        why = why_unbounded(loss)
         cause = f"{why}, so unpenalized coefficients grow without bound; penalize them"
     elif status.max() == Status.COLLINEAR:
         cause = (
@@ -88,6 +88,10 @@ def warn_if_unconverged(
     share = "The fit" if failed.size == 1 else f"{failed.sum()} of {failed.size} fits"
     detail = f" (relative duality gap up to {worst:.1e})" if worst > settings.tol else ""
     warn(f"{share} did not converge: {cause}{detail}. {advice}".strip(), ConvergenceWarning)
+
+
+def why_unbounded(loss: Loss | None) -> str:
+    return (loss and loss.unbounded_fit) or "the loss falls forever"
 
 
 def doubts_about(problem: Problem, penalty: Penalty) -> str:

@@ -4,7 +4,7 @@ import numpy as np
 
 from jaxreg.devices import on_automatic_axes
 from jaxreg.fitting.families import positions
-from jaxreg.fitting.huber_delta import warn_if_overwhelmed
+from jaxreg.fitting.huber_delta import needs_delta, warn_if_overwhelmed
 from jaxreg.fitting.inputs import check_data
 from jaxreg.fitting.job import Job
 from jaxreg.fitting.options import explains_keywords, options_among
@@ -12,7 +12,6 @@ from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.fitting.warm_start import start_from
 from jaxreg.losses import LossLike
-from jaxreg.losses.robust import Huber
 from jaxreg.penalties import Family, Penalty
 from jaxreg.solvers.solution import Request
 from jaxreg.typing import ArrayLike, PerFeature
@@ -72,7 +71,7 @@ def fit(
         penalty = job.one_lane(penalty)
         solution = job.solve_one(penalty, start_from(init, job, penalty))
         job.warn(solution.status, solution.gap, solution.n_iter, penalty)
-        if isinstance(data.loss, Huber) and data.loss.delta is None:
+        if needs_delta(data.loss):
             warn_if_overwhelmed(job.problem, solution)
         return job.deliver(job.as_path(solution, np.ones(1))[0])
 

@@ -34,7 +34,7 @@ def check_resolution(**tables: Any) -> None:
         on_host = hasattr(table, "__array__") and not isinstance(table, jax.Array)
         if not on_host or len(table) < 10:  # a few rows may be close by chance
             continue
-        values = np.asarray(table, float)
+        values = np.asarray(to_numbers(table, name), float)
         spread, rounding = values.std(axis=0), np.finfo(np.float32).eps * abs(values[0])
         if ((np.ptp(values, axis=0) > 0) & (rounding > 0.1 * spread)).any():
             raise ValueError(

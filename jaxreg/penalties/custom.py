@@ -134,6 +134,7 @@ def _prox(penalty: Custom, v: Array, step: Array) -> Array:
 
 
 def _construct(definition: _Definition, lam: Any = 1.0, **parameters: Any) -> Penalty:
+    """Families stored in format 1 name this function."""
     arrays = {}
     for name, given in parameters.items():
         try:

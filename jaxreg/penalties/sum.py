@@ -25,7 +25,7 @@ class Sum(Penalty):
         parts = (each.summands if type(each) is Sum else (each,) for each in penalties)
         return Sum(sum(parts, ()))
 
-    @property
+    @functools.cached_property
     def terms(self) -> tuple[Penalty, ...]:
         return sum((summand.terms for summand in self.summands), ())
 

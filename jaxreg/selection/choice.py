@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxreg.backend import Array, is_traced, namespace, ratio
+from jaxreg.fitting.notices import why_unbounded
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.losses import Loss
 from jaxreg.problem import Status
@@ -16,6 +17,11 @@ from jaxreg.selection.validation import Validation
 
 # Looking beyond the grid is worth advising only for more than this share of a standard error.
 _NEGLIGIBLE_GAIN = 0.01
+
+_NO_FIT = (
+    "no lambda has a fit to choose: {why}, and the penalty does not stop the coefficients from "
+    "growing without bound; add a ridge"
+)
 
 
 class Trials(NamedTuple):
@@ -47,7 +53,7 @@ def choose(
     points = grid_points(axes)
     mean, se = job.summarize(trials.scores)
     loss = -mean if job.score.greater_is_better else mean
-    check_some_exist((trials.status == Status.UNBOUNDED).any(axis=0), job.data.loss)
+    check_some_exist(trials.status, job.data.loss)
     loss = only_converged(loss, ~trials.status.any(axis=0))
     point, lowest, simplest = _best(loss, se)
     if is_traced(point):  # the best point is not known yet, so every point is refitted
@@ -82,12 +88,10 @@ def choose(
     )
 
 
-def check_some_exist(unbounded: Array, loss: Loss) -> None:
-    if not is_traced(unbounded) and unbounded.all():
-        raise ValueError(
-            f"no lambda has a fit to choose: {loss.unbounded_fit or 'the loss falls forever'}, and "
-            "the penalty does not stop the coefficients from growing without bound; add a ridge"
-        )
+def check_some_exist(status: Array, loss: Loss, message: str = _NO_FIT) -> None:
+    """Refuse to choose if each candidate diverges in some fold, the first axis of `status`."""
+    if not is_traced(status) and (status == Status.UNBOUNDED).any(axis=0).all():
+        raise ValueError(message.format(why=why_unbounded(loss)))
 
 
 def only_converged(loss: Array, converged: Array) -> Array:
