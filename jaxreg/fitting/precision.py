@@ -11,6 +11,7 @@ import numpy as np
 from jaxreg.backend import Array, is_traced, is_transformed, namespace
 from jaxreg.devices import Placement, cpu_device, to_host
 from jaxreg.fitting.conventions import CONVENTIONS
+from jaxreg.forks import gate
 
 T = TypeVar("T")
 
@@ -60,5 +61,5 @@ def _on_cpu(array: np.ndarray) -> Array:
 def computation() -> Iterator[Mode]:
     """Turn 64-bit mode on for this thread, unless a transformation has fixed the mode already."""
     mode = Mode(is_transformed(), bool(jax.config.read("jax_enable_x64")))
-    with contextlib.nullcontext() if mode.transformed else jax.enable_x64(True):
+    with contextlib.nullcontext() if mode.transformed else jax.enable_x64(True), gate.computing():
         yield mode

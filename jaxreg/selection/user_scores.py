@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxreg.backend import Array, is_traced, is_transformed, lane_max, namespace, ratio
 from jaxreg.fitting.inputs import Data
+from jaxreg.forks import gate
 from jaxreg.losses import Loss
 
 ScoreFunction = Callable[..., Array]
@@ -24,7 +25,7 @@ def in_lanes(
     means, weights = loss.mean(eta), ratio(w, lane_max(w))[:, 0, 0]
     if namespace(means) is not np:
         return jax.vmap(jax.vmap(one, (0, None)))(means, weights)[..., None, None]
-    with jax.enable_x64(x64):
+    with jax.enable_x64(x64), gate.computing(False):  # no fork waits for a user's code
         values = [[one(mean, w) for mean in fold] for fold, w in zip(means, weights, strict=True)]
         return np.array(values, float)[..., None, None]
 

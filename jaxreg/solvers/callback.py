@@ -11,6 +11,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import batching, mlir
 
 from jaxreg.backend import Array, as_floats, is_traced
+from jaxreg.forks import gate
 from jaxreg.problem import Problem, make_problem
 
 
@@ -28,7 +29,7 @@ def on_host(function: Callable[..., Any], results: Any, *arguments: Any) -> Any:
     def call(*arrived: np.ndarray) -> list[np.ndarray]:
         supply = iter(arrived)
         arrays = [next(supply) if leaf is None else np.asarray(leaf) for leaf in fixed]
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), gate.computing():
             outputs = jax.tree.leaves(function(*jax.tree.unflatten(structure, arrays)))
         return [np.asarray(x, like.dtype) for x, like in zip(outputs, wanted, strict=True)]
 

@@ -17,8 +17,7 @@ from problems import G, T, correlated, with_timestamp
 from threadpoolctl import threadpool_info
 
 import jaxreg as jr
-from jaxreg import memory
-from jaxreg.solvers.host import threads
+from jaxreg import memory, threads
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxreg.GridEdgeWarning")
 
@@ -60,22 +59,25 @@ def test_a_score_function_may_fit_and_other_calls_do_not_wait_for_it(two_threads
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_child_forked_during_a_fit_can_fit():
     run_alone("""
-import os, signal, threading
+import os, signal, threading, time
 import numpy as np, jaxreg as jr
-from jaxreg.solvers.host import threads
+from jaxreg import threads
 X = np.random.default_rng(0).standard_normal((600, 800))
-before, inside, forked = threads.available(), threading.Event(), threading.Event()
-def work(job):
-    inside.set()
-    forked.wait()
-threading.Thread(target=threads.run, args=(work, [0, 1], 2)).start()
-inside.wait()
-if not (child := os.fork()):
-    signal.alarm(60)
-    fit = jr.cross_validate(X, X[:, 0], jr.lasso, [0.5], cv=2)
-    os._exit(0 if fit.converged and threads.available() == before else 1)
-forked.set()
-assert os.waitpid(child, 0)[1] == 0
+y, before, done = X[:, :300].sum(axis=1), threads.available(), threading.Event()
+def keep_fitting():
+    while not done.is_set():
+        jr.cross_validate(X, y, jr.lasso, [0.5], cv=2)  # on the pool's threads
+        jr.fit(X, y, jr.ridge(0.1))  # on those of BLAS
+threading.Thread(target=keep_fitting).start()
+for _ in range(12):
+    time.sleep(0.03)
+    if not (child := os.fork()):
+        signal.alarm(60)
+        fit = jr.cross_validate(X[:, :200], y, jr.lasso, [0.5], cv=2)
+        os._exit(0 if fit.converged and threads.available() == before else 1)
+    if os.waitpid(child, 0)[1]:
+        os._exit(1)
+done.set()
 """)
 
 

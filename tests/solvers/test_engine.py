@@ -9,8 +9,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxreg
+from jaxreg import threads
 from jaxreg.designs import DenseMatrix
-from jaxreg.solvers.host import engine, grams, path, threads
+from jaxreg.solvers.host import engine, grams, path
 from jaxreg.solvers.host.block import Block
 from jaxreg.solvers.host.pivoting import exchange, homotopy
 from jaxreg.solvers.host.pivoting.tableau import Tableau

@@ -15,6 +15,7 @@ from jaxreg.solvers.compiled.queue import Queue, Task, narrowed, open_queue, run
 from jaxreg.solvers.compiled.sizes import Sizes
 from jaxreg.solvers.compiled.spread import Spread
 from jaxreg.solvers.solution import Solution
+from jaxreg.threads import checkpoint
 
 _LINGERING = 5  # rounds that a few slow fits may keep all slots running
 
@@ -36,6 +37,7 @@ def drain(
             continue
         going = True
         while going:
+            checkpoint()
             queue, report = _run(task, queue, sizes.rounds_at_once(width), narrower, layout)
             going, n_left = np.asarray(report).tolist()
             show_share_done(1 - n_left / queue.fits.gap.size)

@@ -14,7 +14,7 @@ from jaxreg.backend import lane_sum
 from jaxreg.penalties import Penalty
 from jaxreg.solvers.host.hessians import Gram
 from jaxreg.solvers.host.linalg import diagonal_of, inverse_cholesky
-from jaxreg.solvers.host.threads import checkpoint
+from jaxreg.threads import checkpoint
 
 _DAMPINGS = (1e-12, 1e-9, 1e-6, 1e-2)
 _MAX_HALVINGS = 10

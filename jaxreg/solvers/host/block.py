@@ -12,9 +12,9 @@ from jaxreg.solvers.host import working_set as sets
 from jaxreg.solvers.host.effort import Campaign, Effort
 from jaxreg.solvers.host.graded import is_graded
 from jaxreg.solvers.host.models import Model
-from jaxreg.solvers.host.threads import checkpoint
 from jaxreg.solvers.host.working_set import WorkingSet
 from jaxreg.solvers.solution import Settings
+from jaxreg.threads import checkpoint
 
 
 class Finished(NamedTuple):

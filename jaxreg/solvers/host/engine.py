@@ -6,11 +6,11 @@ from typing import TypeVar
 
 import numpy as np
 
+from jaxreg import threads
 from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Problem, Status, certify
 from jaxreg.problem.recession import falls_forever
 from jaxreg.problem.separation import runs_away
-from jaxreg.solvers.host import threads
 from jaxreg.solvers.host.collinear import recheck
 from jaxreg.solvers.host.grams import FoldGrams
 from jaxreg.solvers.host.models import LeastSquares, Model

@@ -6,8 +6,8 @@ import numpy as np
 
 from jaxreg.designs import Matrix
 from jaxreg.problem import Problem
-from jaxreg.solvers.host.threads import checkpoint, run
 from jaxreg.solvers.host.working_set import everything
+from jaxreg.threads import checkpoint, run
 
 _PIECE_ENTRIES = 2**17
 _SPARE_ROOM = 1.5

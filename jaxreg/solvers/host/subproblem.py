@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxreg import threads
 from jaxreg.backend import lane_sum
 from jaxreg.penalties import Penalty
-from jaxreg.solvers.host import multipliers, threads
+from jaxreg.solvers.host import multipliers
 from jaxreg.solvers.host.active_set import active_set
 from jaxreg.solvers.host.douglas_rachford import DouglasRachford
 from jaxreg.solvers.host.effort import Effort

@@ -13,8 +13,8 @@ from jaxreg.solvers.host.newton.mixing import History
 from jaxreg.solvers.host.newton.quadratic_model import QuadraticModel
 from jaxreg.solvers.host.products.model import newton_step
 from jaxreg.solvers.host.subproblem import Outcome
-from jaxreg.solvers.host.threads import checkpoint
 from jaxreg.solvers.host.working_set import WorkingSet
+from jaxreg.threads import checkpoint
 
 _MAX_STEPS = 60
 _FORCING = 0.03  # the share of the current error that a model's solution may keep

@@ -20,7 +20,7 @@ from jaxreg.solvers.host.pivoting.rates import HUGE, Rates, fine_grid
 from jaxreg.solvers.host.pivoting.slots import GramSlots, RowSlots
 from jaxreg.solvers.host.pivoting.stretches import Stretch
 from jaxreg.solvers.host.pivoting.tableau import Tableau, table_dtype
-from jaxreg.solvers.host.threads import checkpoint
+from jaxreg.threads import checkpoint
 
 _ALL_FEATURES = 100  # up to here, the slots hold them all
 _BEYOND = 0.2  # features expected this share of a step later get slots too

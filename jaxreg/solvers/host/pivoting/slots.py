@@ -9,7 +9,7 @@ from jaxreg.designs.panels import times_transposed
 from jaxreg.solvers.host.linalg import widened
 from jaxreg.solvers.host.models import LeastSquares
 from jaxreg.solvers.host.rough_matrix import relative_error
-from jaxreg.solvers.host.threads import checkpoint
+from jaxreg.threads import checkpoint
 
 _MOST_DOUBT = 0.05  # the error in a pressure beyond which float32 would let too many through
 

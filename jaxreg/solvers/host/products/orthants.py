@@ -15,7 +15,7 @@ from jaxreg.penalties.parameters import weighted
 from jaxreg.solvers.host.effort import Effort
 from jaxreg.solvers.host.hessians import MatrixFree
 from jaxreg.solvers.host.subproblem import Outcome
-from jaxreg.solvers.host.threads import checkpoint
+from jaxreg.threads import checkpoint
 
 _CHECK_EVERY = 3
 _TINY = 1e-300

@@ -11,6 +11,8 @@ from typing import TypeVar
 
 from threadpoolctl import LibController, ThreadpoolController
 
+from jaxreg.forks import gate
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -93,7 +95,8 @@ def available() -> int:
 
 
 def checkpoint() -> None:
-    """Stop a worker whose caller has given up. Ctrl-C itself reaches only the main thread."""
+    """Let a fork pass, and stop a worker whose caller has given up, as after Ctrl-C."""
+    gate.let_forks_pass()
     cancelled = getattr(_worker, "cancelled", None)
     if cancelled is not None and cancelled.is_set():
         raise CancelledError
@@ -109,8 +112,13 @@ def run(work: Callable[[T], R], jobs: Sequence[T], n_threads: int) -> list[R]:
         _worker.cancelled = cancelled
         _limit.apply()
 
-    with _limit.held(), ThreadPoolExecutor(n_threads, initializer=start_worker) as pool:
+    def compute(job: T) -> R:
+        with gate.computing():
+            return work(job)
+
+    pool = ThreadPoolExecutor(n_threads, initializer=start_worker)
+    with _limit.held(), gate.computing(False), pool:
         try:
-            return list(pool.map(work, jobs))
+            return list(pool.map(compute, jobs))
         finally:
             cancelled.set()  # after Ctrl-C or an error, the pool still waits for its threads
