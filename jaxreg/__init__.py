@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from jaxreg import losses
+from jaxreg import losses, solvers
 from jaxreg.analysis import (
     ErrorDecomposition,
     InformationCriteria,
@@ -18,10 +18,12 @@ from jaxreg.fitting.equivalence import equivalent_bound, equivalent_lam
 from jaxreg.fitting.notices import ConvergenceWarning
 from jaxreg.fitting.regression import fit, path
 from jaxreg.fitting.results import Fit, Path
+from jaxreg.operators import Operator
 from jaxreg.optimize import Minimum, minimize, proximal_adam, proximal_step
 from jaxreg.penalties import (
     Family,
     Penalty,
+    Structure,
     adaptive_lasso,
     benjamini_hochberg,
     box,
@@ -59,9 +61,11 @@ __all__ = [
     "GridEdgeWarning",
     "InformationCriteria",
     "Minimum",
+    "Operator",
     "Path",
     "Penalty",
     "RidgeDiagnostics",
+    "Structure",
     "Tuned",
     "adaptive_lasso",
     "benjamini_hochberg",
@@ -96,6 +100,7 @@ __all__ = [
     "ridge_diagnostics",
     "scad",
     "slope",
+    "solvers",
     "sparse_group_lasso",
     "total_variation",
     "tune",

@@ -1,13 +1,15 @@
 """The few operations that NumPy and JAX spell differently.
 
-Penalties, losses and designs are written once against these, and run on NumPy arrays in the
+Penalties, losses and operators are written once against these, and run on NumPy arrays in the
 host engine and on JAX arrays in compiled solvers and derivative rules.
 
 Inside the package, coefficients have shape ``(folds, lambdas, responses, features)`` and linear
 predictors ``(folds, lambdas, responses, rows)``. One (fold, lambda) pair is a *lane*. Anything
-with one value per lane keeps two trailing axes of length 1, so that it broadcasts.
+with one value per lane keeps two trailing axes of length 1, so that it broadcasts. `neg_grad` is
+the loss's negative gradient in the coefficients, which at a solution the penalty balances.
 """
 
+import abc
 import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
@@ -15,15 +17,13 @@ from typing import Any, TypeAlias, TypeVar, dataclass_transform
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import find_top_trace
+
+from jaxreg.tracing import is_traced
 
 Array: TypeAlias = Any  # a NumPy array, a JAX array or a tracer
 T = TypeVar("T")
 
 _HOST_TYPES = (np.ndarray, np.generic, float, int)
-
-with jax.core.eval_context():
-    _EAGER = type(find_top_trace(()))
 
 
 def namespace(*arrays: Array) -> Any:
@@ -32,19 +32,6 @@ def namespace(*arrays: Array) -> Any:
         if not isinstance(array, _HOST_TYPES) and isinstance(array, jax.Array):
             return jnp
     return np
-
-
-def is_traced(value: Any) -> bool:
-    return isinstance(value, jax.core.Tracer)
-
-
-def is_transformed() -> bool:
-    """Whether this runs under a `jit`, `vmap` or `grad`."""
-    return type(find_top_trace(())) is not _EAGER
-
-
-def is_concrete(tree: Any) -> bool:
-    return not any(map(is_traced, jax.tree.leaves(tree)))
 
 
 def static(**options: Any) -> Any:
@@ -57,6 +44,19 @@ def pytree(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass that JAX transformations see through."""
     frozen = dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
     return jax.tree_util.register_dataclass(frozen)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field, static))
+class Extensible(abc.ABC):  # noqa: B024
+    """The base of what users may subclass. Every subclass becomes a `pytree`."""
+
+    def __init_subclass__(cls) -> None:
+        if "__init__" in vars(cls):
+            raise TypeError(
+                f"{cls.__name__} must list its numbers as fields, such as `strength: float`, "
+                "instead of defining __init__: JAX rebuilds it from those fields"
+            )
+        pytree(cls)
 
 
 def matmul(a: Array, b: Array) -> Array:
@@ -89,6 +89,12 @@ def root(x: Array) -> Array:
 
 def lane_sum(x: Array) -> Array:
     return x.sum(axis=(-2, -1), keepdims=True)
+
+
+def lane_dot(a: Array, b: Array) -> Array:
+    if namespace(a, b) is np:  # spares an array of the products
+        return np.vecdot(a, b).sum(axis=-1)[..., None, None]
+    return lane_sum(a * b)
 
 
 def lane_max(x: Array) -> Array:
@@ -124,9 +130,11 @@ def as_floats(tree: T, xp: Any, dtype: Any) -> T:
     """Move every leaf to `xp`, and the floating-point ones to `dtype`."""
 
     def convert(leaf: Array) -> Array:
-        floating = isinstance(leaf, float) or jnp.issubdtype(leaf.dtype, jnp.floating)
+        floating = isinstance(leaf, int | float) or jnp.issubdtype(leaf.dtype, jnp.floating)
         if isinstance(leaf, np.ndarray):
-            leaf = leaf[...]  # a new view, which JAX has not converted before: see closures.py
+            leaf = leaf[
+                ...
+            ]  # a new view, which JAX has not converted before: see tracing/closures.py
         return xp.asarray(leaf, dtype=dtype if floating else None)
 
     return jax.tree.map(convert, tree)

@@ -10,8 +10,9 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
-from jaxreg.backend import Array, is_traced, is_transformed
+from jaxreg.backend import Array
 from jaxreg.memory import device_memory
+from jaxreg.tracing import eagerly, is_traced, is_transformed
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -58,7 +59,7 @@ class Placement(NamedTuple):
     def device(self) -> Any:
         """One of this process's devices that will do the work."""
         if self.sharding is None:
-            with jax.core.eval_context():
+            with eagerly():
                 return jax.device_put(np.zeros(0)).device
         return min(self.sharding.addressable_devices, key=lambda device: device.id)
 
@@ -168,7 +169,7 @@ def to_host(tree: T) -> T:
             return leaf
         if leaf.is_fully_addressable or leaf.is_fully_replicated:
             return np.asarray(leaf)
-        with jax.core.eval_context():
+        with eagerly():
             return multihost_utils.process_allgather(leaf, tiled=True)
 
     return jax.tree.map(fetch, tree)

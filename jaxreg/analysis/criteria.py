@@ -6,16 +6,16 @@ from jaxreg.analysis.degrees_of_freedom import degrees_of_freedom
 from jaxreg.analysis.eager import host_job, require_concrete
 from jaxreg.analysis.ridge_theory import least_squares_noise_variance
 from jaxreg.backend import pytree
-from jaxreg.fitting.families import positions
 from jaxreg.fitting.job import Job
 from jaxreg.fitting.options import explains_keywords, options_among
+from jaxreg.fitting.paths import choose_lams, path_request, solving_order
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, lanes
 from jaxreg.penalties.parameters import number
 from jaxreg.selection.choice import check_some_exist, only_converged
-from jaxreg.solvers.solution import Request
+from jaxreg.solvers.base import Solver
 from jaxreg.storage import Stored
 from jaxreg.typing import ArrayLike, NDArray
 
@@ -73,7 +73,7 @@ def information_criteria(
     offset: ArrayLike | None = None,
     fit_intercept: bool = True,
     standardize: bool = False,
-    solver: str = "auto",
+    solver: str | Solver = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> InformationCriteria:
@@ -108,17 +108,18 @@ def information_criteria(
         n = _n_observations(job)
         noise_variance = _noise_variance(job, noise_variance, n)
         require_concrete("information_criteria", lams)
-        lams = job.lams(family, lams, n_lams, min_ratio)
-        order, back = job.strongest_first(family, lams)
-        penalty = job.many_lanes(family, lams[order])
+        lams = choose_lams(job, family, lams, n_lams, min_ratio)
+        order, back = solving_order(job, family, lams)
+        # Polished, since a coefficient that is only nearly zero would count in full.
+        request = path_request(job, family, lams[order], polish=True)
+        penalty = request.penalty
         if len(penalty.pieces) > 1:
             raise ValueError(
                 "family must give a penalty with an exact prox: the degrees of freedom of "
                 f"{family(lams[0])} are not known"
             )
         with job.progress(len(lams)):
-            # Polished, since a coefficient that is only nearly zero would count in full.
-            solution = job.solve(Request(penalty, positions(lams[order]), polish=True))
+            solution = job.solve(request)
         check_some_exist(solution.status, job.data.loss)
         job.warn(solution.status, solution.gap, solution.n_iter, penalty)
 
@@ -127,7 +128,9 @@ def information_criteria(
         df = np.array(
             [
                 degrees_of_freedom(
-                    problem, lanes.select(penalty, lams=lane), *solution.select(lams=lane)[:2]
+                    problem.with_loss(solution.loss).at(lane),
+                    lanes.select(penalty, lams=lane),
+                    *solution.select(lams=lane)[:2],
                 )
                 for lane in each
             ]
@@ -157,15 +160,15 @@ def _n_observations(job: Job) -> float:
     weights = job.data.weights * job.data.weight_unit
     whole = np.allclose(weights, weights.round(), rtol=1e-9, atol=0)
     # A likelihood's weights may be fractions too, as exposures are, unless they were normalized.
-    counts = whole or (not job.data.loss.residual_only and weights.sum() > 1 + 1e-6)
+    counts = whole or (not job.data.loss.structure.residual_only and weights.sum() > 1 + 1e-6)
     return float(weights.sum() if counts else np.count_nonzero(weights))
 
 
 def _noise_variance(job: Job, given: float | None, n: float) -> float:
     loss = job.data.loss
-    if given is None and loss.quadratic:
+    if given is None and loss.structure.quadratic:
         given = least_squares_noise_variance(job, n)
-    elif given is None and loss.residual_only:
+    elif given is None and loss.structure.residual_only:
         raise ValueError(f"noise_variance must be given for the {loss} loss")
     variance = number(1.0 if given is None else given, "noise_variance")
     if variance == 0:

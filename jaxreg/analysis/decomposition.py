@@ -10,11 +10,13 @@ from jaxreg.fitting.alignment import column_names
 from jaxreg.fitting.arrays import to_numbers
 from jaxreg.fitting.inputs import check_new_data
 from jaxreg.fitting.options import check_count, explains_keywords, options_among
+from jaxreg.fitting.paths import choose_lams
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.regression import path
 from jaxreg.losses import LossLike, resolve
 from jaxreg.penalties import Family
 from jaxreg.penalties.parameters import in_column_order, is_by_name, number
+from jaxreg.solvers.base import Solver
 from jaxreg.storage import Stored
 from jaxreg.typing import ArrayLike, NDArray
 
@@ -66,7 +68,7 @@ def error_decomposition(
     sample_weight: ArrayLike | None = None,
     fit_intercept: bool = True,
     standardize: bool = False,
-    solver: str = "auto",
+    solver: str | Solver = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> ErrorDecomposition:
@@ -97,7 +99,7 @@ def error_decomposition(
     check_count(n_draws, "n_draws")
     if n_draws < 2:
         raise ValueError("n_draws must be at least 2")
-    if not resolve(loss).residual_only:
+    if not resolve(loss).structure.residual_only:
         raise ValueError(f"error_decomposition needs a squared or Huber loss, not {loss!r}")
     noise_variance = number(noise_variance, "noise_variance")
     if (names := column_names(X)) and is_by_name(coef):
@@ -112,7 +114,7 @@ def error_decomposition(
         noise = np.random.default_rng(seed).standard_normal((int(n_draws), len(signal)))
         responses = signal + np.sqrt(noise_variance) * noise
         job = host_job(mode, "error_decomposition", X, responses[0], options)
-        lams = job.lams(family, lams, 100, None)
+        lams = choose_lams(job, family, lams, 100, None)
         X_test = X if X_test is None else X_test
         test_rows = check_new_data(X_test, None, job.data.names, (1, len(coef)))[0]
         truth = np.asarray(test_rows.dot(coef))

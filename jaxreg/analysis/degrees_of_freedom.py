@@ -20,7 +20,7 @@ def degrees_of_freedom(
         return 0.0
     step = np.exp(-np.asarray(penalty.block_mean(np.log(problem.curvature))))
     # At lam_max a fused block is on the point of splitting: count it while it is still whole.
-    reach = 1 - 1e-3 * (penalty.coupling == "all")
+    reach = 1 - 1e-3 * (penalty.structure.coupling == "all")
     point = coef - reach * step * problem.gradient(coef, intercept)[0]
     slopes, directions = _prox_slopes(penalty, step, point, coef, support)
     columns = problem.design.take(support).columns()[0, 0] * np.sqrt(step[0, 0].T[support])
@@ -32,7 +32,7 @@ def degrees_of_freedom(
     eta, weights = problem.predict(coef, intercept), problem.weights
 
     def hessian_times(vectors: np.ndarray) -> np.ndarray:
-        product = problem.loss.hessian_product(eta, problem.y, weights, vectors[None, :, None])
+        product = problem.loss.hessian_map(eta, problem.y, weights)(vectors[None, :, None])
         return (weights * product)[0, :, 0]
 
     if problem.intercept_moves:
@@ -55,7 +55,7 @@ def _prox_slopes(
 
     nudges = _NUDGE * abs(coef)
     sizes = nudges.ravel()[support]
-    if penalty.coupling == "entry":
+    if penalty.structure.coupling == "entry":
         return change(nudges)[0] / sizes, None
     jacobian = change(nudges * (support[:, None, None] == np.arange(coef.size))) / sizes[:, None]
     values, vectors = np.linalg.eigh((jacobian + jacobian.T) / 2)

@@ -2,15 +2,12 @@
 
 from typing import Any
 
-import numpy as np
-
-from jaxreg.backend import as_floats, is_concrete
-from jaxreg.designs import DenseMatrix, ResidentMatrix
-from jaxreg.devices import to_host
 from jaxreg.fitting.inputs import check_data
 from jaxreg.fitting.job import Job
 from jaxreg.fitting.options import Options
 from jaxreg.fitting.precision import Mode
+from jaxreg.operators.placing import to_numpy
+from jaxreg.tracing import is_concrete
 
 
 def require_concrete(caller: str, *values: Any) -> None:
@@ -22,7 +19,5 @@ def host_job(mode: Mode, caller: str, X: Any, y: Any, options: Options) -> Job:
     """A job on float64 NumPy arrays, wherever the data live."""
     data = check_data(mode, X, y, options)
     require_concrete(caller, data.matrix, data.response.y, data.weights, data.offset, data.loss)
-    matrix = as_floats(to_host(data.matrix), np, float)
-    if isinstance(matrix, ResidentMatrix):
-        matrix = DenseMatrix(matrix.values)
+    matrix = to_numpy(data.matrix)
     return Job(mode._replace(transformed=False), data._replace(matrix=matrix, on_cpu=True), options)

@@ -6,17 +6,18 @@ import numpy as np
 
 from jaxreg.backend import Array
 from jaxreg.fitting.arrays import to_numbers
-from jaxreg.fitting.families import positions, strongest_first
 from jaxreg.fitting.job import LAST_FOLD
 from jaxreg.fitting.options import explains_keywords, options_among
+from jaxreg.fitting.paths import choose_lams, path_request, solving_order
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.losses import LossLike
-from jaxreg.penalties import Family, lasso
+from jaxreg.penalties import Family, lasso, ridge
 from jaxreg.penalties.l2 import L2
 from jaxreg.selection.choice import Trials, check_some_exist, choose
 from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.validation import Validation
+from jaxreg.solvers.base import Solver
 from jaxreg.solvers.solution import Request, Solution
 from jaxreg.typing import ArrayLike, Folds, ScoreLike
 
@@ -41,7 +42,7 @@ def relaxed_lasso(
     offset: ArrayLike | None = None,
     fit_intercept: bool = True,
     standardize: bool = False,
-    solver: str = "auto",
+    solver: str | Solver = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> CrossValidation:
@@ -85,21 +86,20 @@ def relaxed_lasso(
             greater_is_better=greater_is_better,
             refit=True,
         )
-        lams = np.asarray(job.lams(family, lams, n_lams, min_ratio))
-        order, back = job.strongest_first(family, lams)
-        penalty = job.many_lanes(family, lams[order])
+        lams = np.asarray(choose_lams(job, family, lams, n_lams, min_ratio))
+        order, back = solving_order(job, family, lams)
+        request = path_request(job, family, lams[order], polish=True)
         with job.progress(len(lams)):
-            first = job.solve(Request(penalty, positions(lams[order]), polish=True))
+            first = job.solve(request)
         scores, refits, reports = _refit_each(job, np.asarray(first.coef != 0), strengths)
         selection = np.array([first.status, first.gap, first.n_iter])[:, :, None]
         status, gap, n_iter = np.fmax(reports, selection)
         no_refit = "no refit exists, since at every lambda {why}; pass positive ridge_lams"
         check_some_exist(status, job.data.loss, no_refit)
-        job.warn(status, gap, n_iter, penalty)
+        job.warn(status, gap, n_iter, request.penalty)
 
         def refit(point: int, lowest: Array, simplest: Array) -> tuple[Path, Fit, Fit]:
-            chosen = [each.select(lams=[point])[:-1] for each in refits]
-            solution = Solution(*(np.hstack(field) for field in zip(*chosen, strict=True)))
+            solution = Solution.concatenate([each.select(lams=[point]) for each in refits], axis=1)
             path = job.as_path(solution._replace(status=status[-1:, point]), lams[order])
             return path[back], path[lowest], path[simplest]
 
@@ -113,7 +113,7 @@ def _refit_each(
     job: Validation, nonzero: Array, strengths: np.ndarray
 ) -> tuple[Array, list[Solution], Array]:
     """Scores, fits on all rows, and (status, gap, n_iter), by fold, ridge lambda and lambda."""
-    order, back = strongest_first(strengths)
+    order, back = solving_order(job, ridge, strengths)
     selected = nonzero.any(axis=2, keepdims=True)
     results: list[Any] = []
     for i in range(selected.shape[1]):

@@ -6,14 +6,18 @@ import numpy as np
 
 from jaxreg.analysis.eager import host_job
 from jaxreg.analysis.spectrum import Spectrum, Whitened
-from jaxreg.backend import Array, as_floats, is_traced, matmul, namespace, pytree, ratio
+from jaxreg.backend import Array, as_floats, matmul, namespace, pytree, ratio
 from jaxreg.fitting.job import Job
 from jaxreg.fitting.options import explains_keywords, options_among
+from jaxreg.fitting.paths import choose_lams
 from jaxreg.fitting.precision import computation
 from jaxreg.losses import LossLike
 from jaxreg.penalties import ridge
 from jaxreg.penalties.parameters import number
+from jaxreg.penalties.sum import coordinatewise_part
+from jaxreg.solvers.base import Solver
 from jaxreg.storage import Stored
+from jaxreg.tracing import is_traced
 from jaxreg.typing import ArrayLike, NDArray, PerFeature
 
 
@@ -68,7 +72,7 @@ def ridge_diagnostics(
     offset: ArrayLike | None = None,
     fit_intercept: bool = True,
     standardize: bool = False,
-    solver: str = "auto",
+    solver: str | Solver = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> RidgeDiagnostics:
@@ -96,7 +100,7 @@ def ridge_diagnostics(
     with computation() as mode:
         job = host_job(mode, "ridge_diagnostics", X, y, options)
         whitened = _whiten(job, penalty_weights)
-        lams = job.lams(lambda lam: ridge(lam, penalty_weights), lams, n_lams, min_ratio)
+        lams = choose_lams(job, lambda lam: ridge(lam, penalty_weights), lams, n_lams, min_ratio)
         spectrum = whitened.spectrum(0.0 if is_traced(lams) else lams.min())
         df, residuals, unexplained = _fits(whitened, spectrum, lams)
 
@@ -127,7 +131,7 @@ def ridge_covariance(
     offset: ArrayLike | None = None,
     fit_intercept: bool = True,
     standardize: bool = False,
-    solver: str = "auto",
+    solver: str | Solver = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> NDArray:
@@ -173,9 +177,9 @@ def least_squares_noise_variance(job: Job, n: float) -> float:
 
 
 def _whiten(job: Job, penalty_weights: Any) -> Whitened:
-    if not job.data.loss.quadratic:
+    if not job.data.loss.structure.quadratic:
         raise ValueError(f"loss must be 'squared' for ridge's closed forms, not {job.data.loss}")
-    rates: Array = job.bind(ridge(1.0, penalty_weights)).ridge_rates()
+    rates: Array = coordinatewise_part(job.bind(ridge(1.0, penalty_weights))).l2
     if is_traced(rates) or np.ndim(rates) > 1:
         raise ValueError("penalty_weights must be one concrete number per feature")
     return Whitened(job.problem, rates * np.ones(job.data.matrix.shape[1]))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from jaxreg.linalg import graded_svd
+from jaxreg.linalg.svd import graded_svd
 from jaxreg.problem import Problem
 
 _EPS = np.finfo(float).eps

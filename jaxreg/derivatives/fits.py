@@ -7,54 +7,44 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, in_dtype, is_concrete, namespace, stop_gradient
+from jaxreg.backend import Array, as_floats, in_dtype, namespace, stop_gradient
 from jaxreg.derivatives import implicit
-from jaxreg.derivatives.host_linear import HostLinear
-from jaxreg.derivatives.split_sums import split_tangent
+from jaxreg.derivatives.on_host import FixedPoint
 from jaxreg.derivatives.support_solve import ProxJacobian, SupportSystem, probes
 from jaxreg.penalties import Penalty, lanes
-from jaxreg.problem import Problem, Status, composite
-from jaxreg.solvers.callback import on_host
-from jaxreg.solvers.plans import Solver
+from jaxreg.problem import Problem, composite
+from jaxreg.solvers.session import Session
 from jaxreg.solvers.solution import Request, Solution
+from jaxreg.tracing import eagerly, is_concrete
+from jaxreg.tracing.callback import on_host
 
 _MAX_PROBE_ENTRIES = 2**24
 
 
-def solve_differentiably(solver: Solver, request: Request) -> Solution:
+def solve_differentiably(session: Session, request: Request) -> Solution:
     def solve(parameters: Any) -> tuple[Any, Any]:
         problem, penalty, (lams, start) = parameters
-        solution = solver.solve(problem, request._replace(penalty=penalty, lams=lams, start=start))
-        return solution[:2], solution[2:-1]
+        solution = session.solve(problem, request._replace(penalty=penalty, lams=lams, start=start))
+        return solution[:2], solution.arrays[2:]
 
     def tangent(parameters: Any, fit: Any, report: Any, tangents: list[Array | None]) -> Any:
         problem, penalty, _ = parameters
         n_data, n_numbers = len(jax.tree.leaves(problem)), len(jax.tree.leaves(penalty))
         in_data, in_penalty = tangents[:n_data], tangents[n_data : n_data + n_numbers]
-        colouring = _colouring(penalty, fit[0]) if solver.can_use_host(penalty) else None
+        colouring = _colouring(penalty, fit[0]) if session.can_use_numpy(penalty) else None
         concrete = is_concrete((problem, penalty, fit))
         folds = request.folds.indices(problem.n_folds)
-        if colouring and concrete and namespace(problem.y) is np:
+        fixed_data = namespace(problem.y) is np and all(each is None for each in in_data)
+        if colouring and concrete and fixed_data:
             return _tangent_on_host(problem, penalty, in_penalty, fit, report[1], colouring, folds)
         n_colours = int(colouring[0].max()) + 1 if colouring else 0
-        both = (solver.compiled.placed(problem), in_dtype(penalty, fit[0].dtype))
+        both = (session.placed(problem), in_dtype(penalty, fit[0].dtype))
         return _tangent(both, in_data + in_penalty, fit, report[1], colouring, n_colours, folds)
 
     guidance = stop_gradient((request.lams, request.start))
-    parameters = (solver.problem, request.penalty, guidance)
+    parameters = (session.problem.with_loss(request.loss), request.penalty, guidance)
     fit, report = implicit.with_derivative(solve, tangent, parameters)
-    return Solution(*fit, *report)
-
-
-def fixed_point_step(metric: Array, convex: bool) -> Array:
-    """A nonconvex solution is a fixed point only for steps as short as the solver's."""
-    return (1 if convex else float(jnp.finfo(metric.dtype).eps) ** 0.2) / metric
-
-
-def unless_failed(tangent: Array, status: Array) -> Array:
-    """Away from a solution the rule does not hold, and must not look as if it did."""
-    factor = namespace(tangent).where(status == Status.CONVERGED, 1, np.nan)
-    return tangent * factor[..., None, None].astype(tangent.dtype)
+    return Solution(*fit, *report)._replace(loss=request.loss)
 
 
 def _with_constant_columns(problem: Problem) -> Problem:
@@ -70,10 +60,10 @@ def _with_constant_columns(problem: Problem) -> Problem:
 
 def _colouring(penalty: Penalty, coef: Array) -> tuple[np.ndarray, np.ndarray] | None:
     """Colours and blocks that reveal the prox's Jacobian, if factorizing is possible."""
-    if any(term.smooth for term in penalty.terms) or len(penalty.pieces) > 1:
+    if any(term.structure.smooth for term in penalty.terms) or len(penalty.pieces) > 1:
         return None
     blocks = np.concatenate([penalty.blocks(coef.shape[-1]), [-1]])
-    colours = probes(blocks, coef.shape[-2], penalty.coupling == "entry")
+    colours = probes(blocks, coef.shape[-2], penalty.structure.coupling == "entry")
     return (colours, blocks) if colours.max() * coef.size <= _MAX_PROBE_ENTRIES else None
 
 
@@ -100,14 +90,14 @@ def _tangent(
 
     problem, penalty = chosen(parameters)
     x = composite.join(*fit)
-    step = fixed_point_step(stop_gradient(composite.metric(problem, penalty)), penalty.convex)
+    metric = stop_gradient(composite.metric(problem, penalty))
+    step = implicit.fixed_point_step(metric, penalty.structure.convex, metric.dtype)
 
     def gradient(parameters: Any, x: Array) -> Array:
         return composite.gradient(*chosen(parameters), x)
 
-    def proximals(parameters: Any, step: Array) -> list[implicit.LinearMap]:
-        pieces = composite.rough_part(chosen(parameters)[1]).pieces
-        return [functools.partial(composite.proximal, piece, step=step) for piece in pieces]
+    def proximal(parameters: Any, v: Array) -> Array:
+        return composite.proximal(composite.nonsmooth_part(chosen(parameters)[1]), v, step)
 
     def factorized(system: implicit.Linearization, right: Array) -> Array:
         assert colouring is not None
@@ -116,14 +106,9 @@ def _tangent(
         result = jax.ShapeDtypeStruct(x.shape, x.dtype)
         return on_host(lambda a, r: SupportSystem(*a).invert(r), result, arguments, right)
 
-    if len(proximals(parameters, step)) > 1:
-        dx = split_tangent(gradient, proximals, x, step, parameters, tangents)
-    else:
-        invert = factorized if colouring else implicit.invert_iteratively
-        dx = implicit.solution_tangent(
-            gradient, lambda p, v: proximals(p, step)[0](v), x, step, parameters, tangents, invert
-        )
-    return composite.part(unless_failed(dx, status))
+    invert = factorized if colouring else implicit.invert_iteratively
+    dx = implicit.solution_tangent(gradient, proximal, x, step, parameters, tangents, invert)
+    return composite.part(implicit.unless_failed(dx, status))
 
 
 def _tangent_on_host(
@@ -136,39 +121,15 @@ def _tangent_on_host(
     folds: tuple[int, int, int],
 ) -> tuple[Array, Array]:
     """The same rule for a first derivative in the penalty outside `jit`. X stays in NumPy."""
-    dtype, status = fit[0].dtype, np.asarray(status)
-    problem = problem.select(slice(*folds))
-    coef, intercept = as_floats(fit, np, float)
-    eta = problem.predict(coef, intercept)
-    rows = problem.weights * problem.loss.derivative(eta, problem.y, problem.weights)
-    pull = -problem.design.transpose_dot(rows)
-
-    penalty = as_floats(penalty, np, dtype)
-    step = np.exp(penalty.block_mean(np.log(problem.curvature))).astype(dtype)
-    step = fixed_point_step(step, penalty.convex)
-    point = (coef + step * pull).astype(dtype)
-    colours, blocks = colouring
-    direct = _prox_change(penalty, tangents, point, step, folds)
-    with jax.core.eval_context():  # a caller's jit would otherwise stage even this concrete call
+    dtype, (colours, blocks), status = fit[0].dtype, colouring, np.asarray(status)
+    penalty, (coef, intercept) = as_floats(penalty, np, dtype), as_floats(fit, np, float)
+    fixed = FixedPoint(problem.select(slice(*folds)), penalty, coef, intercept, dtype)
+    point, step = fixed.point.astype(dtype), fixed.step.astype(dtype)
+    with eagerly():  # a caller's jit would otherwise stage even this concrete call
         n_colours = int(colours.max()) + 1
         responses = _prox_responses(penalty, point, step, colours[:, :-1], n_colours, folds)
-
-    def with_intercept(array: Array, value: Array) -> np.ndarray:
-        last = np.broadcast_to(value, (*array.shape[:-1], 1)).astype(array.dtype)
-        return np.concatenate([np.asarray(array), last], axis=-1)
-
-    own_colour = np.arange(len(responses)).reshape(-1, 1, 1, 1, 1) == colours[:, -1:]
-    jacobian = ProxJacobian(with_intercept(responses, own_colour), colours, blocks)
-    step = with_intercept(step, 1 / problem.null_curvature if problem.intercept_moves else 1)
-    system, root = SupportSystem(problem, eta, step, jacobian), np.sqrt(step.astype(float))
-    forward, transposed = implicit.inverse_maps(system.hessian, system.invert)
-    inverse = HostLinear(
-        lambda r: unless_failed(root * forward(with_intercept(r, 0) / root), status),
-        lambda c: unless_failed(transposed(root * c) / root, status)[..., :-1],
-        coef.shape,
-        (*coef.shape[:-1], coef.shape[-1] + 1),
-    )
-    return _part(inverse(direct))
+    inverse = fixed.linearize(ProxJacobian(responses, colours, blocks), status)
+    return _part(inverse(_prox_change(penalty, tangents, point, step, folds)))
 
 
 _part = jax.jit(composite.part)

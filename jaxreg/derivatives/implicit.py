@@ -3,7 +3,8 @@
 With P the prox's Jacobian, K = I - step * Hessian and r the map's tangent at fixed x, the
 solution's tangent solves ``(I - P K) dx = r``. That inverse is ``I + P S^+ P K``, where
 ``S = P - P K P`` is symmetric once coordinates are scaled by the square root of the step, and is
-zero outside the support. Nothing here depends on the solver or on the kind of penalty.
+zero outside the support. Nothing here depends on the solver or on the kind of penalty. This is the
+implicit function theorem, as Bertrand et al. (2022) apply it to proximal gradient descent.
 """
 
 from collections.abc import Callable
@@ -11,12 +12,26 @@ from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
-from jaxreg.backend import Array, is_traced
-from jaxreg.derivatives.conjugate_gradient import conjugate_gradient
+from jaxreg.backend import Array, namespace
+from jaxreg.linalg.conjugate_gradient import conjugate_gradient
+from jaxreg.problem import Status
+from jaxreg.tracing import is_traced
 
 LinearMap: TypeAlias = Callable[[Array], Array]
+
+
+def fixed_point_step(metric: Array, convex: bool, dtype: Any) -> Array:
+    """A nonconvex solution is a fixed point only for steps as short as the solver's."""
+    return (1 if convex else float(jnp.finfo(dtype).eps) ** 0.2) / metric
+
+
+def unless_failed(tangent: Array, status: Array) -> Array:
+    """Away from a solution the rule does not hold, and must not look as if it did."""
+    factor = namespace(tangent).where(status == Status.CONVERGED, 1, np.nan)
+    return tangent * factor[..., None, None].astype(tangent.dtype)
 
 
 class Linearization(NamedTuple):

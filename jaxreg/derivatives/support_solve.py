@@ -9,7 +9,7 @@ import scipy
 
 from jaxreg.problem import Problem
 from jaxreg.problem.newton import hessian
-from jaxreg.solvers.callback import in_double_precision
+from jaxreg.problem.problem import in_double_precision
 
 Solve: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
@@ -64,7 +64,7 @@ class SupportSystem:
             change = problem.design.dot(coef)
         y, w = problem.y, problem.weights
         change = change + intercept * problem.intercept_moves
-        rows = w * problem.loss.hessian_product(self._eta, y, w, change)
+        rows = w * problem.loss.hessian_map(self._eta, y, w)(change)
         last = rows.sum(axis=-1, keepdims=True) if problem.intercept_moves else intercept
         return self._root * np.concatenate([problem.design.transpose_dot(rows), last], axis=-1)
 
@@ -91,10 +91,10 @@ class SupportSystem:
             prox = responses[:, fold, lane, outputs, features][colours[outputs, features]]
             prox = prox.astype(float) * (blocks[features, None] == blocks[features])
 
-        problem, eta = self._problem, self._eta[fold, lane]
+        problem, eta = self._problem.at([lane]), self._eta[fold, lane]
         loss, y, w = problem.loss, problem.y, problem.weights[fold, None]
         columns = self._columns(fold, features)
-        if len(eta) == 1 and not loss.couples_predictors:
+        if len(eta) == 1 and not loss.structure.couples_predictors:
             columns *= np.sqrt(w * loss.curvature(eta, y, w))[0, 0]
             if prox.ndim == 1 and len(columns) > 1.5 * columns.shape[1]:
                 stiff = (prox < 1 - 1e-9) & (prox > 0)

@@ -129,7 +129,7 @@ class Regressor(RegressorMixin, LinearModel):
         """R^2 or, for the Cox loss, Harrell's C-index."""
         self._check_row_order(X, y, sample_weight)
         model = self._model()
-        if not model.loss.couples_rows:
+        if not model.loss.structure.couples_rows:
             order = response_order(y, model.response_names)
             y = y if order == slice(None) else to_numbers(y, "y")[:, order]
             return float(r2_score(y, self.predict(X, offset), sample_weight=sample_weight))

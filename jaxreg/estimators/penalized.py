@@ -10,6 +10,7 @@ from jaxreg.estimators.classifier import Classifier
 from jaxreg.fitting.options import Options
 from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, Penalty, lasso
+from jaxreg.solvers.base import Solver
 from jaxreg.typing import ArrayLike
 
 
@@ -77,7 +78,7 @@ class PenalizedRegressor(MultiOutputMixin, Regressor, _Penalized):
         loss: LossLike = "squared",
         fit_intercept: bool = True,
         standardize: bool = False,
-        solver: str = "auto",
+        solver: str | Solver = "auto",
         max_iter: int | None = None,
         tol: float | None = None,
         warm_start: bool = False,
@@ -128,7 +129,7 @@ class PenalizedClassifier(Classifier, _Penalized):
         class_weight: str | dict[Any, float] | None = None,
         fit_intercept: bool = True,
         standardize: bool = False,
-        solver: str = "auto",
+        solver: str | Solver = "auto",
         max_iter: int | None = None,
         tol: float | None = None,
         warm_start: bool = False,

@@ -16,6 +16,7 @@ from jaxreg.fitting.options import Options
 from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, Penalty, lasso
 from jaxreg.selection.cross_validation import cross_validate
+from jaxreg.solvers.base import Solver
 from jaxreg.typing import ArrayLike, Folds, ScoreLike
 
 _SEARCH = ("family", "lams", "grid", "cv", "seed", "greater_is_better", "n_lams", "min_ratio")
@@ -75,7 +76,7 @@ class PenalizedRegressorCV(MultiOutputMixin, Regressor, _CrossValidated):
         loss: LossLike = "squared",
         fit_intercept: bool = True,
         standardize: bool = False,
-        solver: str = "auto",
+        solver: str | Solver = "auto",
         max_iter: int | None = None,
         tol: float | None = None,
     ) -> None:
@@ -138,7 +139,7 @@ class PenalizedClassifierCV(Classifier, _CrossValidated):
         class_weight: str | dict[Any, float] | None = None,
         fit_intercept: bool = True,
         standardize: bool = False,
-        solver: str = "auto",
+        solver: str | Solver = "auto",
         max_iter: int | None = None,
         tol: float | None = None,
     ) -> None:

@@ -13,6 +13,7 @@ from jaxreg.fitting.inputs import weights_and_unit
 from jaxreg.fitting.regression import fit
 from jaxreg.fitting.results import Fit
 from jaxreg.penalties import ridge
+from jaxreg.solvers.base import Solver
 from jaxreg.typing import ArrayLike, PerFeature
 
 _SCIKIT_LEARN_SOLVERS = ("svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
@@ -46,7 +47,7 @@ class Ridge(MultiOutputMixin, Regressor):
         positive: bool = False,
         max_iter: int | None = None,
         tol: float | None = None,
-        solver: str = "auto",
+        solver: str | Solver = "auto",
         copy_X: bool = True,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:

@@ -14,10 +14,17 @@ from jaxreg.analysis import ridge_diagnostics
 from jaxreg.estimators.base import Regressor, check_alphas, check_rule, check_splittable
 from jaxreg.estimators.ridge import Ridge, row_weights
 from jaxreg.fitting.arrays import to_numbers
+from jaxreg.fitting.inputs import check_data
+from jaxreg.fitting.job import Job
 from jaxreg.fitting.notices import warn
-from jaxreg.fitting.regression import path
-from jaxreg.penalties import ridge
+from jaxreg.fitting.options import Options
+from jaxreg.fitting.paths import solving_order
+from jaxreg.fitting.precision import computation
+from jaxreg.fitting.results import Path
+from jaxreg.penalties import Penalty, ridge
+from jaxreg.selection.folds import make_folds
 from jaxreg.selection.scorers import EchoRegressor
+from jaxreg.solvers.solution import Request
 from jaxreg.typing import ArrayLike, Folds, PerFeature, ScoreLike
 
 
@@ -142,13 +149,12 @@ class RidgeCV(MultiOutputMixin, Regressor):
         weighted: bool,
         folds: list[tuple[np.ndarray, np.ndarray]],
     ) -> np.ndarray:
-        """Scores of shape (alphas, folds). One alpha is a different lambda in each fold."""
-        family = functools.partial(ridge, weights=self.penalty_weights)
+        """Scores of shape (alphas, folds)."""
+        penalty, options = ridge(1.0, self.penalty_weights), self._options(weights)
+        paths = self._call(_fold_paths, X, y, penalty, alphas, folds, options)
         X, y = indexable(X, y)
         scores = []
-        for train, test in folds:
-            lams, options = alphas / weights[train].sum(), self._options(weights[train])
-            fits = self._call(path, _rows(X, train), y[train], family, lams, **options)
+        for fits, (_, test) in zip(paths, folds, strict=True):
             held_out = (_rows(X, test), y[test], weights[test] if weighted else None)
             if self.scoring is None:
                 scores.append(self._call(fits.r2, *held_out))
@@ -184,6 +190,22 @@ class RidgeCV(MultiOutputMixin, Regressor):
             error = scores[best].std() * np.sqrt(repeats / max(scores.shape[1] - 1, 1))
             best = np.where(mean >= mean[best] - error, alphas, -1).argmax()
         return float(alphas[best]), float(mean[best])
+
+
+def _fold_paths(
+    X: Any, y: np.ndarray, unit: Penalty, alphas: np.ndarray, folds: Any, options: Options
+) -> list[Path]:
+    """One alpha is a different lambda in each fold, since it is set against a summed loss."""
+    with computation() as mode:
+        data = check_data(mode, X, y, options)
+        training = make_folds(X, data, folds, 0, None).training
+        job = Job(mode, data, options, training)
+        order, back = solving_order(job, ridge, alphas)
+        lams = alphas[order] / (training @ data.weights * data.weight_unit)[:, None]
+        penalty = job.one_lane(unit).scaled(lams[..., None, None])
+        fits = job.solve(Request(penalty, alphas[order])).select(lams=back)
+        job.warn(fits.status, fits.gap, fits.n_iter, penalty)
+        return [job.deliver(job.as_path(fits, alphas, slice(i, i + 1))) for i in range(len(lams))]
 
 
 def _rows(X: Any, index: np.ndarray) -> Any:

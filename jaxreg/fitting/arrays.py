@@ -10,12 +10,13 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import scipy
 
-from jaxreg.backend import Array, is_traced
-from jaxreg.designs import DenseMatrix, Matrix, SparseMatrix
+from jaxreg.backend import Array
 from jaxreg.devices import to_host
 from jaxreg.fitting.alignment import Names, column_names
 from jaxreg.labels import as_labels
 from jaxreg.losses.labels import Labels
+from jaxreg.operators import DenseMatrix, ImplicitMatrix, Matrix, Operator, SparseMatrix
+from jaxreg.tracing import is_traced
 
 _DATES = (
     "Turn dates and durations into numbers in a unit of your choice, such as days: "
@@ -129,6 +130,8 @@ def _refuse_columns(name: str, columns: list[Any]) -> None:
 
 def to_matrix(X: Any) -> tuple[Matrix, Names]:
     """X in its own dtype and on its own devices, and its column names if it has any."""
+    if isinstance(X, Operator):
+        return ImplicitMatrix.of(X), None
     if is_scipy_sparse(X) or is_jax_sparse(X):
         return _to_sparse(X), None
     names = column_names(X)

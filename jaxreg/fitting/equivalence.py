@@ -8,9 +8,10 @@ from jaxreg.fitting.job import Job
 from jaxreg.fitting.options import explains_keywords, options_among
 from jaxreg.fitting.precision import computation
 from jaxreg.losses import LossLike
-from jaxreg.penalties import Penalty, constrained
-from jaxreg.penalties.ball import Constrained
+from jaxreg.penalties import Penalty
+from jaxreg.penalties.ball import Constrained, single_constraint
 from jaxreg.penalties.parameters import number
+from jaxreg.solvers.base import Solver
 from jaxreg.solvers.solution import Solution
 from jaxreg.typing import ArrayLike, NDArray, Scalar
 
@@ -27,7 +28,7 @@ def equivalent_bound(
     offset: ArrayLike | None = None,
     fit_intercept: bool = True,
     standardize: bool = False,
-    solver: str = "auto",
+    solver: str | Solver = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> NDArray:
@@ -68,7 +69,7 @@ def equivalent_lam(
     offset: ArrayLike | None = None,
     fit_intercept: bool = True,
     standardize: bool = False,
-    solver: str = "auto",
+    solver: str | Solver = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> NDArray:
@@ -93,10 +94,10 @@ def equivalent_lam(
     with computation() as mode:
         job = Job(mode, check_data(mode, X, y, options), options)
         constraint = _constraint(job, penalty, t)
-        coef, intercept = _solve(job, constraint)[:2]
+        fit = _solve(job, constraint)
         # The solution is the projection of its own gradient step, by the prox at step * lambda.
         step = stop_gradient(1 / job.problem.curvature.mean())
-        point = coef - step * job.problem.gradient(coef, intercept)[0]
+        point = fit.coef - step * job.problem.with_loss(fit.loss).gradient(*fit[:2])[0]
         xp = namespace(point)
         # Every lambda from lam_max up meets t = 0; a trace of room picks the smallest.
         room = xp.finfo(point.dtype).eps ** 0.8 * stop_gradient(constraint.inner.value(point))
@@ -105,9 +106,7 @@ def equivalent_lam(
 
 
 def _constraint(job: Job, penalty: Penalty, t: Any) -> Constrained:
-    constraint = job.one_lane(constrained(penalty, t))
-    if not isinstance(constraint, Constrained):
-        raise ValueError(f"penalty must not hold constraints other than signs, but is {penalty}")
+    constraint: Any = job.one_lane(single_constraint(penalty, t))
     return as_floats(constraint, namespace(job.problem.y), job.problem.dtype)
 
 

@@ -2,8 +2,7 @@
 
 from jaxreg.backend import Array, as_floats, lane_max, namespace, stop_gradient
 from jaxreg.penalties import Penalty, lanes
-from jaxreg.penalties.base import all_of
-from jaxreg.penalties.bounds import Box
+from jaxreg.penalties.sum import coordinatewise_part
 from jaxreg.problem import Problem, composite
 from jaxreg.solvers.solution import Solution
 
@@ -15,8 +14,7 @@ def with_exact_zeros(
 
     Neither piece's prox returns exactly 0 for such a coefficient.
     """
-    selects = any(term.kind in ("l1", "group", "slope") for term in penalty.terms)
-    if not selects or len(composite.rough_part(penalty).pieces) == 1:
+    if not penalty.structure.selects or len(composite.nonsmooth_part(penalty).pieces) == 1:
         return solution
     coef: Array = stop_gradient(solution.coef)
     xp = namespace(coef)
@@ -24,6 +22,5 @@ def with_exact_zeros(
     tol = min(tol, max(1e-6, 1e2 * xp.finfo(coef.dtype).eps))  # a loose one would erase a fit
     unit = xp.sqrt(2 * problem.null_objective / lane_max(problem.curvature))
     negligible = abs(coef) <= 0.3 * tol * unit
-    boxes = [term for term in as_floats(penalty, xp, coef.dtype).terms if isinstance(term, Box)]
-    negligible = negligible & all_of(~term.excludes_zero() for term in boxes)
+    negligible &= ~coordinatewise_part(as_floats(penalty, xp, coef.dtype)).excludes_zero()
     return solution._replace(coef=xp.where(negligible, 0, solution.coef))

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg import losses
-from jaxreg.backend import Array, is_concrete, is_traced, namespace
-from jaxreg.designs import DenseMatrix, Matrix, ResidentMatrix
-from jaxreg.devices import Placement, is_on_one_cpu, program, require_memory
+from jaxreg.backend import Array, namespace
+from jaxreg.devices import Placement, program
 from jaxreg.fitting.alignment import (
     Names,
     check_row_order,
@@ -23,6 +22,10 @@ from jaxreg.fitting.arrays import is_jax_sparse, refuse_value, to_labels, to_mat
 from jaxreg.fitting.options import Options, check_options
 from jaxreg.fitting.precision import Mode
 from jaxreg.losses.base import Loss, Response
+from jaxreg.operators import Matrix
+from jaxreg.operators.placing import for_fitting, for_predicting
+from jaxreg.solvers.auto import resolve
+from jaxreg.tracing import eagerly, is_concrete, is_traced, surely
 
 _FLOAT32_REACH = 1e3  # float32 keeps four digits of a spread that is this much below the mean
 
@@ -55,11 +58,8 @@ def check_data(mode: Mode, X: Any, y: Any, options: Options) -> Data:
     check_row_order(X=X, y=y, sample_weight=sample_weight, offset=offset)
     matrix, names = to_matrix(X)
     dtype = mode.working_dtype(matrix.dtype)
-    # Narrowing waits until a column's offset is out, which only a NumPy design can arrange.
-    narrows = namespace(matrix.values) is np and matrix.dtype.itemsize > dtype.itemsize
-    movable = isinstance(matrix, DenseMatrix) and not narrows
-    compiled = options.get("solver", "auto") != "auto"
-    on_cpu = is_on_one_cpu(matrix.values) and not (compiled and movable)
+    solver = resolve(options.get("solver", "auto"))
+    matrix, on_cpu = for_fitting(matrix, solver is not None and solver.compiled, dtype)
 
     weights, weight_unit = weights_and_unit(sample_weight, matrix.shape[0])
     response, response_names = check_response(y, loss, weights), column_names(y)
@@ -67,20 +67,20 @@ def check_data(mode: Mode, X: Any, y: Any, options: Options) -> Data:
     result_dtype = dtype
     if (
         dtype == np.float32
-        and loss.residual_only
+        and loss.structure.residual_only
         and _outgrows_float32(response.y, offset, weights)
     ):
         result_dtype = mode.working_dtype(np.float64)
     encoded, offset, loss = jax.tree.map(_widened, (response.y, offset, loss))
     return Data(
-        _usable_matrix(_placed(matrix, on_cpu, dtype), weights, names),
+        _usable_matrix(matrix, weights, names),
         response._replace(y=encoded),
         weights,
         weight_unit,
         offset,
         loss,
         names,
-        None if loss.couples_rows else response_names,
+        None if loss.structure.couples_rows else response_names,
         dtype,
         result_dtype,
         Placement.of(X.data if is_jax_sparse(X) else X),
@@ -91,12 +91,12 @@ def check_data(mode: Mode, X: Any, y: Any, options: Options) -> Data:
 def check_response(y: Any, loss: Loss, weights: Array) -> Response:
     if y is None:
         raise ValueError("y is required, but is None")
-    if loss.takes_labels and not is_traced(y):
+    if loss.structure.takes_labels and not is_traced(y):
         labels = to_labels(y)
         one_per_row(labels.values, "y", len(weights))
         return loss.encode(labels, weights)
     values = usable(one_per_row(to_numbers(y, "y"), "y", len(weights)) * 1.0, "y", weights)
-    if loss.couples_rows and values.ndim == 2:
+    if loss.structure.couples_rows and values.ndim == 2:
         values = values[:, survival_order(y)]
     return loss.encode(values, weights)
 
@@ -112,22 +112,6 @@ def _outgrows_float32(y: Array, offset: Array | None, weights: Array) -> bool:
     rows = slice(None) if is_traced(weights) else weights > 0
     spread = (y if offset is None else y - offset)[:, rows].std(axis=1)
     return bool(((abs(y[:, rows].mean(axis=1)) > _FLOAT32_REACH * spread) & (spread > 0)).any())
-
-
-def _placed(matrix: Matrix, on_cpu: bool, dtype: np.dtype) -> Matrix:
-    """The matrix in floats: float64 for NumPy, and otherwise `dtype`."""
-    values = matrix.values
-    if is_traced(values):
-        return dataclasses.replace(matrix, values=values.astype(dtype))
-    if on_cpu:
-        return dataclasses.replace(matrix, values=np.asarray(values, float))
-    with jax.core.eval_context():
-        placement = Placement.of(values).with_automatic_axes()
-        if placement.sharding is None:
-            require_memory(
-                f"X of shape {values.shape}", values.size * dtype.itemsize, placement.free_bytes
-            )
-        return ResidentMatrix(jax.device_put(values.astype(dtype), placement.sharding))
 
 
 def one_per_row(array: Array, name: str, n: int) -> Array:
@@ -174,10 +158,12 @@ def _all_below(array: Array, limit: float) -> Array:
 
 
 def usable(
-    array: Array, name: str, weights: Array, names: Names = None, rows: Array = None
+    array: Array, name: str, weights: Array, names: Names = None, matrix: Matrix | None = None
 ) -> Array:
-    """Refuse values that cannot be computed with; in rows of weight zero, replace them by 0."""
-    xp = namespace(array, weights, rows)
+    """Refuse values that cannot be computed with; in rows of weight zero, replace them by 0.
+
+    `array` has rows on its first axis, or else it holds the values of `matrix`.
+    """
     concrete = not is_traced(array)
     limit = _largest(array.dtype)
     if namespace(array) is np:
@@ -186,36 +172,30 @@ def usable(
             if flat @ flat < limit**2:  # one pass, and no array as large as X
                 return array
     elif concrete:
-        with jax.core.eval_context():
+        with eagerly():
             if _all_below(array, limit):
                 return array
-    per_entry = (
-        weights.reshape(-1, *(1,) * (array.ndim - 1)) if rows is None else xp.asarray(weights)[rows]
-    )
+    by_row = weights.reshape(-1, *(1,) * (array.ndim - 1))
+    per_entry = by_row if matrix is None else matrix.weights_of_values(weights)
     wild = ~(abs(array) < limit)
     counted = wild & (per_entry > 0)
-    if concrete and not is_traced(counted) and counted.any():
+    if concrete and surely(counted.any()):
         position = tuple(map(int, np.unravel_index(int(counted.argmax()), counted.shape)))
-        refuse_value(name, array[position], position, names)
+        refuse_value(
+            name, array[position], matrix.position(position) if matrix else position, names
+        )
     return (
-        xp.where(wild & ~counted, 0, array)
-        if not concrete or is_traced(wild) or wild.any()
-        else array
+        array if surely(~wild.any()) else namespace(array, counted).where(wild & ~counted, 0, array)
     )
 
 
 def _usable_matrix(matrix: Matrix, weights: Array, names: Names) -> Matrix:
-    values = matrix.values
-    if isinstance(matrix, DenseMatrix):
-        with jax.core.eval_context() if is_concrete((values, weights)) else nullcontext():
-            return dataclasses.replace(matrix, values=usable(values, "X", weights, names))
-    if namespace(values, weights) is np:
-        counted = ~(abs(values) < _largest(values.dtype)) & (weights[matrix.rows] > 0)
-        if counted.any():
-            entry = int(counted.argmax())
-            column = int(np.searchsorted(matrix.column_starts, entry, side="right")) - 1
-            refuse_value("X", values[entry], (matrix.rows[entry], column), names)
-    return dataclasses.replace(matrix, values=usable(values, "X", weights, rows=matrix.rows))
+    if not matrix.values.size:
+        return matrix
+    with eagerly() if is_concrete((matrix, weights)) else nullcontext():
+        return dataclasses.replace(
+            matrix, values=usable(matrix.values, "X", weights, names, matrix)
+        )
 
 
 def check_new_data(
@@ -236,11 +216,7 @@ def check_new_data(
     if p != shape[1]:
         raise ValueError(f"X has {p} features, but the model was fitted with {shape[1]}")
     weights = np.ones(n)
-    if is_on_one_cpu(matrix.values) and not is_traced(matrix.values):
-        values = np.asarray(matrix.values, float)
-    else:
-        values = matrix.values.astype(jnp.result_type(matrix.dtype, np.float32))
-    matrix = _usable_matrix(dataclasses.replace(matrix, values=values), weights, names)
+    matrix = _usable_matrix(for_predicting(matrix), weights, names)
     return matrix, _check_offset(offset, weights, shape[0], response_names)
 
 

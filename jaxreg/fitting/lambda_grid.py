@@ -8,18 +8,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxreg.backend import Array, is_traced, lane_sum, namespace, ratio, stop_gradient, while_loop
+from jaxreg.backend import Array, lane_sum, namespace, ratio, stop_gradient, while_loop
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.consensus import converge
+from jaxreg.penalties.families import log_range
+from jaxreg.penalties.sum import coordinatewise_part
 from jaxreg.problem import Problem, composite
+from jaxreg.tracing import surely
 
 _SWEEPS = 100  # for a sum without an exact prox; too few only make lam_max a little larger
 _FAR_APART = 100.0  # a ratio of scales that suggests different units
-
-
-def log_range(dtype: Any) -> float:
-    """How far from 0 searches take the logarithm of lambda."""
-    return 120.0 if dtype == np.float64 else 60.0
 
 
 class UsualRatio(NamedTuple):
@@ -50,8 +48,10 @@ class NullFit:
         self._problem, self._penalty_at, self._coef = problem, penalty_at, coef
         self._xp = xp = namespace(coef, problem.y)
         self._unit = penalty_at(1.0)
-        self._pull = xp.where(self._unit.unpenalized(), 0, -problem.gradient(coef, intercept)[0])
-        self._eps = xp.finfo(self._pull.dtype).eps
+        self._neg_grad = xp.where(
+            self._unit.unpenalized(), 0, -problem.gradient(coef, intercept)[0]
+        )
+        self._eps = xp.finfo(self._neg_grad.dtype).eps
         # Neither rounding nor the error in a solved null fit may leave a trace at lam_max.
         self._margin = 1 + xp.where(coef.any(), self._eps**0.5, 16 * self._eps)
         self._curvature = curvature = stop_gradient(problem.curvature)
@@ -84,22 +84,29 @@ class NullFit:
     def _deepening(self, top: Array, tolerated: float) -> Array:
         """How much further the grid must go for the small columns than for the one that sets `top`.
 
-        Standardized, every column would feel the largest pull at about the same lambda. As it is,
-        that lambda is proportional to the column's scale, over its weight in the penalty.
+        Standardized, any column could have the largest gradient, and enter at that lambda. As it
+        is, that lambda is proportional to the column's scale, over its weight in the penalty.
         """
-        xp, pull = self._xp, stop_gradient(self._pull)
+        xp, neg_grad = self._xp, stop_gradient(self._neg_grad)
         scale = xp.sqrt(self._curvature)
         varies = (self._problem.design.variance > 0) & ~self._unit.unpenalized()
-        equal = xp.where(varies, scale * (abs(pull) / scale).max(), 0) + 0 * pull
-        if self._unit.screens:
+        equal = xp.where(varies, scale * (abs(neg_grad) / scale).max(), 0) + 0 * neg_grad
+        if self._unit.structure.screens:
             penalty = stop_gradient(self._penalty_at(top))
-            # One large pull on every column shows their weights, even where a prox couples them.
-            level = xp.full_like(pull, 100) * abs(pull).max()
-            pull, up, down = (penalty.pressure(each, self._step) for each in (pull, level, -level))
+            # One large gradient on every column shows their weights, even where a prox couples
+            # them.
+            level = xp.full_like(neg_grad, 100) * abs(neg_grad).max()
+            neg_grad, up, down = (
+                penalty.kkt_ratio(each, self._step) for each in (neg_grad, level, -level)
+            )
             yielding = xp.maximum(up, down)
             equal = ratio(equal, level) * xp.where(yielding < 1e18, yielding, 0)
-            pull, equal = (xp.where(varies & (each < 1e18), each, 0) for each in (pull, equal))
-        shortfall = stop_gradient(ratio(abs(pull).max(), self._last_usable(equal), otherwise=1.0))
+            neg_grad, equal = (
+                xp.where(varies & (each < 1e18), each, 0) for each in (neg_grad, equal)
+            )
+        shortfall = stop_gradient(
+            ratio(abs(neg_grad).max(), self._last_usable(equal), otherwise=1.0)
+        )
         # The usual ratios leave room for a factor of 10, and the rest is made up gradually.
         factor = xp.maximum(xp.minimum((shortfall / 10) ** 2, shortfall), 1)
         return xp.where(shortfall > tolerated, factor, 1)
@@ -110,12 +117,12 @@ class NullFit:
         If none does, as for ridge, the first result is where a thousandth of the fit remains.
         """
         xp = self._xp
-        guess, proportional = xp.ones((), self._pull.dtype), xp.asarray(False)
-        if self._unit.screens:
-            pressure = self._pressure(1.0)
-            guess = xp.where((pressure > 0) & (pressure < 1e18), pressure, 1)
-            proportional = abs(self._pressure(stop_gradient(guess)) - 1) < 1e2 * self._eps
-            if not is_traced(proportional) and proportional:
+        guess, proportional = xp.ones((), self._neg_grad.dtype), xp.asarray(False)
+        if self._unit.structure.screens:
+            kkt_ratio = self._kkt_ratio(1.0)
+            guess = xp.where((kkt_ratio > 0) & (kkt_ratio < 1e18), kkt_ratio, 1)
+            proportional = abs(self._kkt_ratio(stop_gradient(guess)) - 1) < 1e2 * self._eps
+            if surely(proportional):
                 return guess * self._margin, proportional
         exactly, almost, nearly, _ = self._searched
         finite = self._is_finite(exactly, almost)
@@ -137,17 +144,17 @@ class NullFit:
             # beside the smaller eigenvalues of the Hessian.
             rate = self._ridge_rate(top) - self._ridge_rate(top / 2)
             min_ratio = xp.minimum(min_ratio, ratio(5e-3 * self._flattest, rate, otherwise=1.0))
-            if is_traced(finite) or not finite:
+            if not surely(finite):
                 weak = xp.minimum(min_ratio, xp.clip(self._searched[-1] / top, self._eps**3, 1e-4))
                 min_ratio = xp.where(finite, min_ratio, weak)
-        return (top * min_ratio ** xp.linspace(0, 1, n_lams)).astype(self._pull.dtype)
+        return (top * min_ratio ** xp.linspace(0, 1, n_lams)).astype(self._neg_grad.dtype)
 
-    def _pressure(self, lam: Array) -> Array:
-        return self._penalty_at(lam).pressure(self._pull, self._step).max()
+    def _kkt_ratio(self, lam: Array) -> Array:
+        return self._penalty_at(lam).kkt_ratio(self._neg_grad, self._step).max()
 
     def _ridge_rate(self, lam: Array) -> Array:
-        terms = [term for term in self._penalty_at(lam).terms if term.kind == "ridge"]
-        return abs(sum(term.stiffness(self._coef).max() for term in terms))
+        rates = coordinatewise_part(self._penalty_at(lam)).l2
+        return abs(self._xp.nan_to_num(rates, posinf=0.0)).max()
 
     @functools.cached_property
     def _searched(self) -> list[Array]:
@@ -175,14 +182,14 @@ class NullFit:
 
     def _is_finite(self, exactly: Array, almost: Array) -> Array:
         """A penalty without a kink at zero needs a far larger lambda for each further digit."""
-        smooth = any(term.kind == "smooth" for term in self._unit.terms)
-        return (exactly < 2 * almost) | (not self._unit.convex and not smooth)
+        structure = self._unit.structure
+        return (exactly < 2 * almost) | (not structure.convex and structure.has_prox)
 
     def _lam_where(self, step: Array, share: Array, halvings: int) -> Array:
         xp = self._xp
-        coef, pull = stop_gradient((self._coef, self._pull))
-        limit = xp.asarray(log_range(pull.dtype), pull.dtype)
-        halvings += pull.dtype == np.float64
+        coef, neg_grad = stop_gradient((self._coef, self._neg_grad))
+        limit = xp.asarray(log_range(neg_grad.dtype), neg_grad.dtype)
+        halvings += neg_grad.dtype == np.float64
 
         # The first two rounds find where the strongest and the weakest lambda leave the point.
         # They share the loop so that the prox is compiled once.
@@ -190,7 +197,7 @@ class NullFit:
             count, low, high, held, allowed = state
             trial = xp.where(count < 0, xp.where(count == -2, high, low), (low + high) / 2)
             penalty = stop_gradient(self._penalty_at(xp.exp(trial)))
-            point = _after_step(penalty, coef, step * pull, step)
+            point = _after_step(penalty, coef, step * neg_grad, step)
             distance = abs(point - held).sum()
             return (
                 count + 1,
@@ -207,9 +214,9 @@ class NullFit:
 def _after_step(penalty: Penalty, coef: Array, move: Array, step: Array) -> Array:
     """Where a proximal gradient step ends, as nearly as a grid needs to know."""
     for term in penalty.terms:
-        if term.kind == "smooth":
+        if not term.structure.has_prox:
             move = namespace(move).asarray(_damped(term, coef, move, step))
-    terms = [term for term in penalty.terms if term.kind != "smooth"]
+    terms = [term for term in penalty.terms if term.structure.has_prox]
     if not terms:
         return coef + move
     penalty = functools.reduce(operator.add, terms)
@@ -221,5 +228,5 @@ def _after_step(penalty: Penalty, coef: Array, move: Array, step: Array) -> Arra
 @jax.jit
 def _damped(term: Penalty, coef: Array, move: Array, step: Array) -> Array:
     """Stand in for a missing prox with the term's mean curvature along the move."""
-    bend = composite.smooth_gradient(term, coef + move) - composite.smooth_gradient(term, coef)
-    return move / (1 + ratio(abs(lane_sum(bend * move)), lane_sum(move * move / step)))
+    change = composite.smooth_gradient(term, coef + move) - composite.smooth_gradient(term, coef)
+    return move / (1 + ratio(abs(lane_sum(change * move)), lane_sum(move * move / step)))

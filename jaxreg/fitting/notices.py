@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, is_traced, stop_gradient
+from jaxreg.backend import Array, stop_gradient
 from jaxreg.fitting.conventions import CONVENTIONS
 from jaxreg.losses import Loss
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem, Status
-from jaxreg.solvers.solution import Settings
+from jaxreg.tracing import is_traced
 
 
 class ConvergenceWarning(UserWarning):
@@ -51,7 +51,7 @@ def warn_if_unconverged(
     status: Array,
     gap: Array,
     n_iter: Array,
-    settings: Settings,
+    limits: tuple[float, int],
     loss: Loss | None,
     doubts: Callable[[], str],
 ) -> None:
@@ -64,7 +64,7 @@ def warn_if_unconverged(
     status = np.asarray(reports[0])
     if not status.any():
         return
-    doubt = doubts()
+    doubt, (tol, max_iter) = doubts(), limits
     failed, advice = status != Status.CONVERGED, ""
     if status.max() == Status.INVALID:
         cause = "the input holds NaN, an infinite value, or a negative weight or lam"
@@ -76,34 +76,34 @@ def warn_if_unconverged(
             "some columns are so nearly collinear that rounding hides the best fit; penalize them "
             "more or, if they are powers of one variable, centre it first"
         )
-    elif np.max(reports[2]) >= settings.max_iter:
+    elif np.max(reports[2]) >= max_iter:
         cause, advice = (
-            f"max_iter={settings.max_iter} was reached before tol={settings.tol:g}",
+            f"max_iter={max_iter} was reached before tol={tol:g}",
             doubt,
         )
     else:
-        cause, advice = f"progress stalled before tol={settings.tol:g}", doubt
+        cause, advice = f"progress stalled before tol={tol:g}", doubt
         cause += ", which rounding may put out of reach" * (not doubt)
     worst = np.nan if is_traced(reports[1]) else np.fmax.reduce(np.asarray(reports[1])[failed])
     share = "The fit" if failed.size == 1 else f"{failed.sum()} of {failed.size} fits"
-    detail = f" (relative duality gap up to {worst:.1e})" if worst > settings.tol else ""
+    detail = f" (relative duality gap up to {worst:.1e})" if worst > tol else ""
     warn(f"{share} did not converge: {cause}{detail}. {advice}".strip(), ConvergenceWarning)
 
 
 def why_unbounded(loss: Loss | None) -> str:
-    return (loss and loss.unbounded_fit) or "the loss falls forever"
+    return (loss or Loss).structure.why_unbounded
 
 
 def doubts_about(problem: Problem, penalty: Penalty) -> str:
     """Why a fit may have stalled: a user's functions, which are taken on trust, or its scales."""
     doubts, loss, curvature = [], problem.loss, problem.curvature
-    coupled = penalty.coupling != "entry" and not is_traced(curvature)
+    coupled = penalty.structure.coupling != "entry" and not is_traced(curvature)
     if coupled and curvature.max() > 1e6 * curvature.min():
         doubts.append("The penalty couples columns of very different scales: try standardize=True.")
-    if not loss.portable:
+    if not loss.structure.portable:
         doubts.append("A custom loss must be smooth and convex: one with a kink cannot be solved.")
-    if any(term.kind == "smooth" for term in penalty.terms):
+    if not penalty.structure.has_prox:
         doubts.append("A custom penalty without a prox must be smooth: give one for a kink.")
-    elif not penalty.portable:
+    elif not penalty.structure.portable:
         doubts.append("Check that the custom penalty's prox is that of its value.")
     return " ".join(doubts)

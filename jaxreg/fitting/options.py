@@ -9,10 +9,11 @@ from typing import Any, ParamSpec, TypedDict, TypeVar, cast
 
 import numpy as np
 
-from jaxreg.backend import is_traced
 from jaxreg.losses import LossLike
 from jaxreg.penalties.parameters import number
-from jaxreg.solvers.plans import SOLVERS
+from jaxreg.solvers.auto import resolve
+from jaxreg.solvers.base import Solver
+from jaxreg.tracing import is_traced
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,7 +27,7 @@ class Options(TypedDict, total=False):
     offset: Any
     fit_intercept: bool
     standardize: bool
-    solver: str
+    solver: str | Solver
     tol: float | None
     max_iter: int | None
 
@@ -87,8 +88,7 @@ def _hint(name: str, known: list[str]) -> str:
 
 
 def check_solver_options(solver: Any, tol: Any, max_iter: Any) -> None:
-    if solver not in SOLVERS:
-        raise ValueError(f"solver must be one of {SOLVERS}, not {solver!r}")
+    resolve(solver)
     if is_traced(tol):
         raise TypeError("tol must be a concrete number, not a traced one")
     if tol is not None:

@@ -1,33 +1,17 @@
 """The first fits that give an adaptive lasso its weights, one for each fold."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 
-from jaxreg.backend import Array, is_traced, lane_sum, namespace
+from jaxreg.backend import Array, lane_sum, namespace
 from jaxreg.penalties import Penalty
-from jaxreg.penalties.adaptive import Adaptive
+from jaxreg.penalties.adaptive import pilots_of, with_weights
 from jaxreg.penalties.l2 import L2
 from jaxreg.problem import Problem, Status
 from jaxreg.solvers.solution import Request, Solution
-
-
-def _is_adaptive(node: Any) -> bool:
-    return isinstance(node, Adaptive)
-
-
-def with_weights(penalty: Penalty, pilot_coefs: list[Array]) -> Penalty:
-    """Replace each adaptive term by the lasso that its entry of `pilot_coefs` weights."""
-    if not pilot_coefs:
-        return penalty
-    supply = iter(pilot_coefs)
-    return jax.tree.map(
-        lambda node: node.given(next(supply)) if _is_adaptive(node) else node,
-        penalty,
-        is_leaf=_is_adaptive,
-    )
+from jaxreg.tracing import is_traced
 
 
 class Pilots:
@@ -40,8 +24,7 @@ class Pilots:
 
     def coefs(self, penalty: Penalty, solve: Callable[[Request], Solution]) -> list[Array]:
         """The pilot's coefficients for each adaptive term of `penalty`, which is in lanes."""
-        terms = filter(_is_adaptive, jax.tree.leaves(penalty, is_leaf=_is_adaptive))
-        return [self._fit(term.pilot or self._default(), solve) for term in terms]
+        return [self._fit(pilot or self._default(), solve) for pilot in pilots_of(penalty)]
 
     def _default(self) -> Penalty:
         problem = self._problem

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, is_traced, is_transformed, namespace
+from jaxreg.backend import Array, namespace
 from jaxreg.devices import Placement, cpu_device, to_host
 from jaxreg.fitting.conventions import CONVENTIONS
 from jaxreg.forks import gate
+from jaxreg.tracing import is_traced, is_transformed
 
 T = TypeVar("T")
 
@@ -41,7 +42,7 @@ class Mode(NamedTuple):
             if to_numpy:
                 return np.asarray(to_host(leaf), wanted)[()]
             if namespace(leaf) is np and not self.transformed:
-                leaf = np.asarray(leaf, wanted)[...]  # a new view: see closures.py
+                leaf = np.asarray(leaf, wanted)[...]  # a new view: see tracing/closures.py
                 return _on_cpu(leaf) if layout is None else jax.device_put(leaf, layout)
             leaf = jnp.asarray(leaf, jax.dtypes.canonicalize_dtype(wanted))
             return leaf if layout is None or is_traced(leaf) else jax.device_put(leaf, layout)

@@ -3,17 +3,16 @@
 import numpy as np
 
 from jaxreg.devices import on_automatic_axes
-from jaxreg.fitting.families import positions
-from jaxreg.fitting.huber_delta import needs_delta, warn_if_overwhelmed
 from jaxreg.fitting.inputs import check_data
 from jaxreg.fitting.job import Job
 from jaxreg.fitting.options import explains_keywords, options_among
+from jaxreg.fitting.paths import choose_lams, path_request, solving_order
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.fitting.warm_start import start_from
 from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, Penalty
-from jaxreg.solvers.solution import Request
+from jaxreg.solvers.base import Solver
 from jaxreg.typing import ArrayLike, PerFeature
 
 
@@ -29,7 +28,7 @@ def fit(
     offset: ArrayLike | None = None,
     fit_intercept: bool = True,
     standardize: bool = False,
-    solver: str = "auto",
+    solver: str | Solver = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
     init: Fit | PerFeature | None = None,
@@ -47,7 +46,7 @@ def fit(
         fit_intercept: whether the model has an intercept.
         standardize: penalize the coefficients of columns scaled to unit weighted standard
             deviation. Results are in the original units either way.
-        solver: ``"auto"``, ``"ista"`` or ``"fista"``.
+        solver: ``"auto"``, an object from `jaxreg.solvers`, or ``"ista"`` or ``"fista"`` for short.
         tol: the largest duality gap to accept, relative to the intercept-only objective.
             By default 1e-6, or 5e-5 for ISTA and FISTA in float32.
         max_iter: the most iterations to spend on one lambda.
@@ -66,13 +65,10 @@ def fit(
     """
     options = options_among(locals())
     with computation() as mode:
-        data = check_data(mode, X, y, options)
-        job = Job(mode, data, options)
+        job = Job(mode, check_data(mode, X, y, options), options)
         penalty = job.one_lane(penalty)
         solution = job.solve_one(penalty, start_from(init, job, penalty))
         job.warn(solution.status, solution.gap, solution.n_iter, penalty)
-        if needs_delta(data.loss):
-            warn_if_overwhelmed(job.problem, solution)
         return job.deliver(job.as_path(solution, np.ones(1))[0])
 
 
@@ -91,7 +87,7 @@ def path(
     offset: ArrayLike | None = None,
     fit_intercept: bool = True,
     standardize: bool = False,
-    solver: str = "auto",
+    solver: str | Solver = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
     init: Fit | PerFeature | None = None,
@@ -124,12 +120,11 @@ def path(
     options = options_among(locals())
     with computation() as mode:
         job = Job(mode, check_data(mode, X, y, options), options)
-        lams = job.lams(family, lams, n_lams, min_ratio)
-        order, back = job.strongest_first(family, lams)
-        penalty = job.many_lanes(family, lams[order])
-        start = start_from(init, job, penalty)
-        request = Request(penalty, positions(lams[order]), start, polish=mode.transformed)
+        lams = choose_lams(job, family, lams, n_lams, min_ratio)
+        order, back = solving_order(job, family, lams)
+        request = path_request(job, family, lams[order], polish=mode.transformed)
+        request = request._replace(start=start_from(init, job, request.penalty))
         with job.progress(len(lams)):
             solution = job.solve(request, compact=True)
-        job.warn(solution.status, solution.gap, solution.n_iter, penalty)
+        job.warn(solution.status, solution.gap, solution.n_iter, request.penalty)
         return job.deliver(job.as_path(solution.select(lams=back), lams))

@@ -10,16 +10,7 @@ import jax.numpy as jnp
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from jaxreg.backend import (
-    Array,
-    as_floats,
-    is_concrete,
-    is_traced,
-    namespace,
-    pytree,
-    ratio,
-    static,
-)
+from jaxreg.backend import Array, as_floats, namespace, pytree, ratio, static
 from jaxreg.devices import Placement, to_host
 from jaxreg.fitting.alignment import check_row_order
 from jaxreg.fitting.inputs import check_new_data
@@ -27,7 +18,9 @@ from jaxreg.fitting.precision import computation
 from jaxreg.fitting.squared_errors import check_resolution, squared_errors
 from jaxreg.fitting.summaries import MAX_ROWS, Summarized, Summary
 from jaxreg.losses import Loss
+from jaxreg.solvers.solution import to_names
 from jaxreg.storage import Stored
+from jaxreg.tracing import is_concrete, is_traced
 from jaxreg.typing import ArrayLike, NDArray
 
 
@@ -46,6 +39,13 @@ class _Model(Summarized, Stored):
     reference: NDArray | None = dataclasses.field(default=None, kw_only=True)
     response_names: tuple[str, ...] | None = static(default=None, kw_only=True)
     has_offset: bool = static(default=False, kw_only=True)
+    methods: NDArray | None = dataclasses.field(default=None, kw_only=True)  # see `solver`
+    own_solver: str | None = static(default=None, kw_only=True)
+
+    @property
+    def solver(self) -> tuple[str, ...]:
+        """The names of the methods that ran, which are known once a `jit` has returned."""
+        return () if self.methods is None else to_names(self.methods, self.own_solver)
 
     def linear_predictor(self, X: ArrayLike, offset: ArrayLike | None = None) -> NDArray:
         """``offset + intercept + X @ coef``.
@@ -70,7 +70,7 @@ class _Model(Summarized, Stored):
             Shape (rows,) or (rows, k), after any leading axes of `coef`. Cox's risks are
             relative to the mean training row.
         """
-        return self._predict(X, offset, self.loss.mean, self.reference)
+        return self._predict(X, offset, self.loss.prediction, self.reference)
 
     def predict_class(self, X: ArrayLike, offset: ArrayLike | None = None) -> NDArray:
         """The most probable label.
@@ -139,7 +139,7 @@ class _Model(Summarized, Stored):
         return f"{self.loss} loss for {self.classes[1]!r} against {self.classes[0]!r}"
 
     def _errors(self, X: Any, y: Any, sample_weight: Any, offset: Any) -> tuple[Array, Array]:
-        if self.classes is not None or not self.loss.has_intercept:
+        if self.classes is not None or not self.loss.structure.has_intercept:
             raise ValueError(f"mse and r2 need a numeric response, but the loss is {self.loss}")
         check_row_order(X=X, y=y, sample_weight=sample_weight)
         predicted = self.predict(X, offset)
@@ -166,7 +166,7 @@ class _Model(Summarized, Stored):
             )
             dtype = mode.working_dtype(coef.dtype)
             arrays = (matrix, coef, intercept, 0.0 if offset is None else offset)
-            host = is_concrete(arrays) and namespace(matrix.values) is np
+            host = is_concrete(arrays) and matrix.in_numpy
             matrix, coef, intercept, offset = as_floats(
                 arrays, *((np, float) if host else (jnp, dtype))
             )
@@ -230,7 +230,9 @@ class Fit(_Model):
         coef, support, names = self._coef_matrix(), self._support(), self.names
         state = "converged" if self.converged else "NOT converged"
         gap = "" if math.isnan(self.gap) else f", gap {self.gap:.1e}"
-        rows = [["(intercept)", *np.ravel(self.intercept).tolist()]] * self.loss.has_intercept
+        rows = [
+            ["(intercept)", *np.ravel(self.intercept).tolist()]
+        ] * self.loss.structure.has_intercept
         return Summary(
             f"Fit({self._modelled()}, {len(support)} of {len(coef)} features, {state}{gap})",
             self._output_names(),
@@ -251,6 +253,8 @@ class Path(_Model):
     """
 
     lams: NDArray
+    # The loss at each lambda, if it varies as the default Huber delta does.
+    losses: Loss | None = dataclasses.field(default=None, kw_only=True)
 
     def __len__(self) -> int:
         return self.lams.shape[0]
@@ -260,11 +264,23 @@ class Path(_Model):
         if isinstance(index, int | np.integer) and not -len(self) <= index < len(self):
             raise IndexError(f"the path has {len(self)} lambdas, so there is no fit {index}")
         xp = jnp if is_traced(index) else namespace(self.coef)
-        along = ("coef", "intercept", "converged", "gap", "n_iter", "reference", "lams")
+        along = (
+            "coef",
+            "intercept",
+            "converged",
+            "gap",
+            "n_iter",
+            "reference",
+            "methods",
+            "lams",
+            "losses",
+        )
         arrays = {name: getattr(self, name) for name in along}
         fields = vars(self) | jax.tree.map(lambda array: xp.asarray(array)[index], arrays)
-        lams = fields.pop("lams")
-        return Path(**fields, lams=lams) if lams.ndim else Fit(**fields)
+        lams, losses = fields.pop("lams"), fields.pop("losses")
+        if lams.ndim:
+            return Path(**fields, lams=lams, losses=losses)
+        return Fit(**fields | {"loss": losses or self.loss})
 
     def __iter__(self) -> Iterator[Fit]:
         return (self[i] for i in range(len(self)))

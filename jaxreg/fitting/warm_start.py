@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, is_traced, namespace, stop_gradient
+from jaxreg.backend import Array, as_floats, namespace, stop_gradient
 from jaxreg.fitting.arrays import to_numbers
 from jaxreg.fitting.job import Job
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.parameters import in_column_order, is_by_name
 from jaxreg.solvers.solution import Solution
+from jaxreg.tracing import is_traced, surely
 
 
 class OtherShape(ValueError):
@@ -21,7 +22,7 @@ def start_from(init: Any, job: Job, penalty: Penalty) -> Solution | None:
     if init is None:
         return None
     coef, intercept = stop_gradient(_read(init, job))
-    problem = stop_gradient(job.solver.problem)
+    problem = stop_gradient(job.session.problem)
     design, null_intercept = problem.design, problem.null_intercept
     coef = coef * design.scale * (design.variance > 0)
     # The design is centred, so the null fit's intercept is close to any other's.
@@ -39,11 +40,11 @@ def start_from(init: Any, job: Job, penalty: Penalty) -> Solution | None:
             for point in [(coef, intercept), (0 * coef, problem.null_intercept)]
         )
     # A convex problem has the same answer from anywhere, so a poor start would only cost time.
-    useful = loss <= null_loss if penalty.convex else xp.isfinite(loss)
-    if not is_traced(useful) and not useful:
+    useful = loss <= null_loss if penalty.structure.convex else xp.isfinite(loss)
+    if surely(~useful):
         return None
     coef, intercept = xp.where(useful, coef, 0), xp.where(useful, intercept, problem.null_intercept)
-    return Solution(coef, intercept, *[0 * intercept[..., 0, 0]] * 3)
+    return Solution(coef, intercept)
 
 
 def _read(init: Any, job: Job) -> tuple[Array, Array | None]:

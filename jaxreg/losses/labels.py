@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreg.backend import Array, is_traced
+from jaxreg.backend import Array
 from jaxreg.labels import distinct_labels, is_missing
+from jaxreg.tracing import is_traced
 
 
 class Labels(NamedTuple):

@@ -1,14 +1,12 @@
 """The squared loss, ``(y - eta)^2 / 2``, summed over responses."""
 
-from jaxreg.backend import Array, lane_sum, namespace, pytree
-from jaxreg.losses.base import Loss
+from jaxreg.backend import Array, lane_sum, namespace
+from jaxreg.losses.closed_form import CLOSED_FORM, ClosedForm
 
 
-@pytree
-class Squared(Loss):
+class Squared(ClosedForm):
     name = "squared"
-    quadratic = True
-    residual_only = True
+    structure = CLOSED_FORM._replace(quadratic=True, residual_only=True)
 
     def pointwise(self, eta: Array, y: Array) -> Array:
         return (eta - y) ** 2 / 2

@@ -2,19 +2,21 @@
 
 import numpy as np
 
-from jaxreg.backend import Array, is_traced, lane_sum, namespace, pytree
-from jaxreg.losses.base import Loss, Response
+from jaxreg.backend import Array, lane_sum, namespace
+from jaxreg.losses.base import Response
+from jaxreg.losses.closed_form import CLOSED_FORM, ClosedForm
 from jaxreg.losses.functions import sigmoid, softplus, xlogx
 from jaxreg.losses.labels import absent_class, encode_labels, proportions
+from jaxreg.tracing import is_traced
 
 
-@pytree
-class Logistic(Loss):
+class Logistic(ClosedForm):
     """Predicts the probability of the second of two labels. y may be proportions instead."""
 
     name = "logistic"
-    takes_labels = True
-    unbounded_fit = "the classes are separable"
+    structure = CLOSED_FORM._replace(
+        takes_labels=True, log_scale=True, why_unbounded="the classes are separable"
+    )
 
     def encode(self, y: Array, weights: Array) -> Response:
         if is_traced(y):

@@ -4,21 +4,25 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jaxreg.backend import Array, is_traced, lane_sum, matmul, namespace, pytree, stop_gradient
-from jaxreg.losses.base import Loss, Response
+from jaxreg.backend import Array, lane_sum, matmul, namespace, stop_gradient
+from jaxreg.losses.base import Response
+from jaxreg.losses.closed_form import CLOSED_FORM, ClosedForm
 from jaxreg.losses.functions import xlogx
 from jaxreg.losses.labels import absent_class, encode_labels, proportions
+from jaxreg.tracing import is_traced
 
 
-@pytree
-class Multinomial(Loss):
+class Multinomial(ClosedForm):
     """Takes one label per row, or one indicator column per class. A traced y must be the latter."""
 
     name = "multinomial"
-    takes_labels = True
-    couples_predictors = True
-    relative_outputs = True
-    unbounded_fit = "the classes are separable"
+    structure = CLOSED_FORM._replace(
+        takes_labels=True,
+        couples_predictors=True,
+        relative_outputs=True,
+        log_scale=True,
+        why_unbounded="the classes are separable",
+    )
 
     def encode(self, y: Array, weights: Array) -> Response:
         table = y if is_traced(y) else y.values

@@ -1,21 +1,25 @@
 """The Poisson loss, ``exp(eta) - y * eta`` plus the constant that makes a perfect fit 0."""
 
-from jaxreg.backend import Array, is_traced, lane_sum, namespace, pytree
-from jaxreg.losses.base import Loss, Response
+from jaxreg.backend import Array, lane_sum, namespace
+from jaxreg.losses.base import Response
+from jaxreg.losses.closed_form import CLOSED_FORM, ClosedForm
 from jaxreg.losses.functions import safe_exp, xlogx
+from jaxreg.tracing import surely
 
 
-@pytree
-class Poisson(Loss):
+class Poisson(ClosedForm):
     """For counts and rates. Give the logarithm of an exposure as the offset."""
 
     name = "poisson"
-    unbounded_fit = "some rows with a count of zero can be separated from the rest"
+    structure = CLOSED_FORM._replace(
+        log_scale=True,
+        why_unbounded="some rows with a count of zero can be separated from the rest",
+    )
 
     def encode(self, y: Array, weights: Array) -> Response:
         response = super().encode(y, weights)
         negative = (response.y < 0) & (weights > 0)
-        if not is_traced(negative) and negative.any():
+        if surely(negative.any()):
             row = negative.any(axis=0).argmax()
             raise ValueError(f"y is negative at row {row}, but the Poisson loss takes counts")
         xp = namespace(y, weights)

@@ -2,18 +2,18 @@
 
 import math
 
-from jaxreg.backend import Array, clip, is_traced, lane_max, lane_sum, namespace, pytree
+from jaxreg.backend import Array, clip, lane_max, lane_sum, namespace
 from jaxreg.losses.base import Loss
+from jaxreg.losses.closed_form import CLOSED_FORM, ClosedForm
+from jaxreg.tracing import is_traced
 from jaxreg.typing import Scalar
 
 
-@pytree
-class Huber(Loss):
+class Huber(ClosedForm):
     delta: Array  # a number or one for each response; None until a fit has chosen it
 
     name = "huber"
-    residual_only = True
-    first_order_gap = True
+    structure = CLOSED_FORM._replace(residual_only=True, first_order_gap=True)
 
     def pointwise(self, eta: Array, y: Array) -> Array:
         residual = eta - y

@@ -12,18 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import (
-    Array,
-    is_traced,
-    lane_sum,
-    matmul,
-    namespace,
-    pytree,
-    static,
-    stop_gradient,
-)
+from jaxreg.backend import Array, lane_sum, matmul, namespace, static, stop_gradient
 from jaxreg.losses.base import Loss, Response
+from jaxreg.losses.closed_form import CLOSED_FORM, ClosedForm
 from jaxreg.losses.functions import running_sum
+from jaxreg.tracing import is_traced, surely
 
 _SMALLEST_TOTAL = 1e-30  # of a risk set, before gaps between predictors need shortening
 
@@ -70,19 +63,21 @@ class _Events(NamedTuple):
         return own
 
 
-@pytree
-class Cox(Loss):
+class Cox(ClosedForm):
     """y has the columns time and event. Predictions are risks relative to the mean row."""
 
     efron: bool = static()
     events: _Events | None = None  # set by `for_rows`
 
     name = "cox"
-    has_intercept = False
-    couples_rows = True
-    first_order_gap = True
-    couples_predictors = True
-    unbounded_fit = "the features order the events perfectly"
+    structure = CLOSED_FORM._replace(
+        has_intercept=False,
+        couples_rows=True,
+        couples_predictors=True,
+        first_order_gap=True,
+        log_scale=True,
+        why_unbounded="the features order the events perfectly",
+    )
 
     def encode(self, y: Array, weights: Array) -> Response:
         if y.ndim != 2 or y.shape[1] != 2:
@@ -91,7 +86,7 @@ class Cox(Loss):
             )
         xp, (time, event) = namespace(y), stop_gradient(y).T
         invalid = (event != 0) & (event != 1) & (weights > 0)
-        if not is_traced(invalid) and invalid.any():
+        if surely(invalid.any()):
             row = invalid.argmax()
             raise ValueError(
                 f"y's event column must be 1 or 0 (censored), but row {row} has {event[row]:g}"
@@ -144,6 +139,9 @@ class Cox(Loss):
         if xp is np and (found := _exponentials(eta, events))[2].min() > _SMALLEST_TOTAL:
             return found
         return _exponentials(_without_long_gaps(eta, events), events)
+
+    def pointwise(self, eta: Array, y: Array) -> Array:
+        raise TypeError("the Cox loss is not a sum over rows")
 
     def value(self, eta: Array, y: Array, w: Array) -> Array:
         xp, events = namespace(eta, w), self._events(y, w)

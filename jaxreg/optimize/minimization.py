@@ -9,11 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, is_traced, pytree, stop_gradient
-from jaxreg.closures import Detached, detach
+from jaxreg.backend import Array, as_floats, pytree, stop_gradient
 from jaxreg.derivatives import implicit
-from jaxreg.derivatives.fits import fixed_point_step, unless_failed
-from jaxreg.derivatives.split_sums import split_tangent
 from jaxreg.fitting.notices import warn_if_unconverged
 from jaxreg.fitting.options import check_solver_options
 from jaxreg.fitting.precision import Mode, computation
@@ -22,8 +19,11 @@ from jaxreg.optimize.stages import Report, descend
 from jaxreg.optimize.task import Task
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Status
-from jaxreg.solvers.solution import Settings
+from jaxreg.solvers.auto import resolve
+from jaxreg.solvers.first_order.solver import FISTA
 from jaxreg.storage import Stored
+from jaxreg.tracing import is_traced
+from jaxreg.tracing.closures import Detached, detach
 from jaxreg.typing import NDArray, PyTree, Scalar
 
 _DOUBT = (
@@ -67,7 +67,7 @@ def minimize(
     penalty: Penalty | PyTree = None,
     args: tuple[PyTree, ...] = (),
     *,
-    solver: str = "auto",
+    solver: str | FISTA = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> Minimum:
@@ -79,7 +79,7 @@ def minimize(
         x0: the start, an array or a pytree of arrays.
         penalty: one penalty for all of x, or a pytree prefix of `x0` holding penalties and None.
         args: arrays and numbers, or pytrees of them. New values do not recompile.
-        solver: ``"auto"`` or ``"fista"``, which are the same, or ``"ista"``.
+        solver: ``"auto"`` or ``"fista"``, which are the same, ``"ista"``, or their objects.
         tol: the largest subgradient to accept, relative to the gradient's scale, with each
             coordinate in its own units. By default 1e-10 in float64 and 1e-6 in float32.
         max_iter: 100,000 by default.
@@ -95,6 +95,9 @@ def minimize(
         [2.0, 0.0]
     """
     check_solver_options(solver, tol, max_iter)
+    method = resolve(solver) or FISTA()
+    if not isinstance(method, FISTA):
+        raise ValueError(f"solver must be ISTA or FISTA to minimize a function, not {solver}")
     if not callable(fun):
         raise TypeError(f"fun must be a function, not {fun!r}")
     if not isinstance(args, tuple):
@@ -102,17 +105,17 @@ def minimize(
     with computation() as mode:
         dtype = _working_dtype(mode, x0, args)
         tol = (1e-10 if dtype == np.float64 else 1e-6) if tol is None else float(tol)
-        settings = Settings(solver, tol, int(max_iter or 100_000), polish=False)
+        limits = tol, int(max_iter or 100_000)
         detached, task = _prepare(fun, x0, penalty, args, dtype)
         programs = _programs(detached)
 
         def solve(task: Task) -> tuple[Array, Report]:
-            return programs.solve(solver != "ista", task, tol, np.int32(settings.max_iter))
+            return programs.solve(method.accelerate, task, tol, np.int32(limits[1]))
 
         flat, (status, n_iter, _) = implicit.with_derivative(solve, programs.tangent, task)
         if not mode.transformed and status == Status.INVALID:
             raise ValueError("fun or its gradient is not finite at x0")
-        warn_if_unconverged(status, np.nan * status, n_iter, settings, None, lambda: _DOUBT)
+        warn_if_unconverged(status, np.nan * status, n_iter, limits, None, lambda: _DOUBT)
         x, value = programs.finish(task, flat)
         return mode.deliver(Minimum(x, value, status == Status.CONVERGED, n_iter), dtype)
 
@@ -167,17 +170,10 @@ def _tangent(
     def gradient(task: Task, x: Array) -> Array:
         return task.gradient(fun, x)
 
-    def proximals(task: Task, step: Array) -> list[implicit.LinearMap]:
-        return [functools.partial(proximal, step=step) for proximal in task.proximals()]
-
-    step = fixed_point_step(report.metric, task.convex)
-    if len(task.proximals()) > 1:
-        dx = split_tangent(gradient, proximals, x, step, task, tangents)
-    else:
-        dx = implicit.solution_tangent(
-            gradient, lambda task, v: proximals(task, step)[0](v), x, step, task, tangents
-        )
-    return unless_failed(dx, report.status)
+    step = implicit.fixed_point_step(report.metric, task.convex, x.dtype)
+    proximal = functools.partial(Task.proximal, step=step)
+    dx = implicit.solution_tangent(gradient, proximal, x, step, task, tangents)
+    return implicit.unless_failed(dx, report.status)
 
 
 def _finish(fun: Detached, task: Task, flat: Array) -> tuple[Any, Array]:

@@ -7,12 +7,18 @@ import jax
 import jax.numpy as jnp
 
 from jaxreg.backend import Array
-from jaxreg.closures import Detached
 from jaxreg.optimize import scaling
 from jaxreg.optimize.stopping import Tests
 from jaxreg.optimize.task import Task, as_row
 from jaxreg.problem import Status
-from jaxreg.solvers.proximal_gradient import CHECK_EVERY, Composite, Descent, State, where
+from jaxreg.solvers.first_order.proximal_gradient import (
+    CHECK_EVERY,
+    Composite,
+    Iteration,
+    State,
+    where,
+)
+from jaxreg.tracing.closures import Detached
 
 _FIRST_STAGE = 50  # iterations; each later stage is as long as all before it
 
@@ -41,9 +47,9 @@ def descend(
     tests = Tests(start, gradient(start), tol)
     valid = jnp.isfinite(tests.first).all() & task.is_valid()
 
-    def descent(metric: Array) -> Descent:
+    def iteration(metric: Array) -> Iteration:
         longest = 1e12 if task.convex else 1.0
-        return Descent(Composite(gradient, task.proximals(), metric, longest), accelerate)
+        return Iteration(Composite(gradient, task.proximals(), metric, longest), accelerate)
 
     def stage(progress: _Progress) -> _Progress:
         """Look at the function, and then go on unless the look confirms the answer."""
@@ -66,7 +72,7 @@ def descend(
             state, count, _, halfway = carry
             halfway = where(2 * count <= n_iter + stop, state, halfway)
             end = jnp.minimum(count + CHECK_EVERY, stop)
-            state = jax.lax.fori_loop(count, end, lambda _, s: descent(metric).advance(s), state)
+            state = jax.lax.fori_loop(count, end, lambda _, s: iteration(metric).advance(s), state)
             return state, end, tests.is_small(state, latest)[1] & ~misled, halfway
 
         carry = (state, n_iter, done, state)
@@ -76,10 +82,10 @@ def descend(
         return _Progress(end, metric, latest, condition, drifting, count, accepted, done)
 
     ones = jnp.ones_like(start)
-    state, zero = descent(ones).begin(start), jnp.zeros((), start.dtype)
+    state, zero = iteration(ones).begin(start), jnp.zeros((), start.dtype)
     progress = _Progress(state, ones, ones, zero, False, 0 * max_iter, False, ~valid)
     end = jax.lax.while_loop(lambda progress: ~progress.done, stage, progress)
     converged = end.accepted & tests.is_resolved(end.state, end.metric, end.condition)
     status = jnp.where(converged, Status.CONVERGED, Status.UNFINISHED)
     report = Report(jnp.where(valid, status, Status.INVALID), end.n_iter, end.metric)
-    return descent(end.metric).answer(end.state), report
+    return iteration(end.metric).answer(end.state), report

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jaxreg.backend import Array, ratio
 from jaxreg.optimize import scaling
 from jaxreg.optimize.scaling import norm
-from jaxreg.solvers.proximal_gradient import State
+from jaxreg.solvers.first_order.proximal_gradient import State
 
 
 class Tests(NamedTuple):

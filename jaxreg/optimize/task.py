@@ -9,11 +9,13 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from jaxreg.backend import Array
-from jaxreg.closures import Detached
 from jaxreg.optimize.placement import map_parts, penalized_arrays, penalties_in
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.base import all_of
+from jaxreg.penalties.consensus import converged_prox
+from jaxreg.penalties.trees import prox_of_array, shared
 from jaxreg.problem import composite
+from jaxreg.tracing.closures import Detached
 
 
 class Task(NamedTuple):
@@ -32,7 +34,7 @@ class Task(NamedTuple):
             term(array)
             for penalty, array in penalized_arrays(self.penalties, tree)
             for term in penalty.terms
-            if term.smooth or not smooth_only
+            if term.structure.smooth or not smooth_only
         )
 
     def gradient(self, fun: Detached, x: Array) -> Array:
@@ -45,23 +47,33 @@ class Task(NamedTuple):
         """Map k applies the k-th piece of every penalty that has one. Its steps are `evened`."""
 
         def pieces(penalty: Penalty | None) -> tuple[Penalty, ...]:
-            return () if penalty is None else composite.rough_part(penalty).pieces
+            return () if penalty is None else composite.nonsmooth_part(penalty).pieces
 
         def proximal(k: int, x: Array, step: Array) -> Array:
             def shrink(penalty: Penalty | None, array: Array, steps: Array) -> Array:
                 own = pieces(penalty)
-                return own[k].prox_of_array(array, steps) if k < len(own) else array
+                return prox_of_array(own[k], array, steps) if k < len(own) else array
 
             return self._map(shrink, x, step)
 
         count = max((len(pieces(each)) for each in penalties_in(self.penalties)), default=1)
         return tuple(functools.partial(proximal, k) for k in range(count))
 
+    def proximal(self, x: Array, step: Array) -> Array:
+        """The prox of all the pieces together, by iteration where it has no formula."""
+
+        def shrink(penalty: Penalty | None, array: Array, steps: Array) -> Array:
+            if penalty is None:
+                return array
+            return prox_of_array(composite.nonsmooth_part(penalty), array, steps, converged_prox)
+
+        return self._map(shrink, x, step)
+
     def evened(self, metric: Array) -> Array:
         """The metric, averaged over the coordinates that a prox couples."""
 
         def even(penalty: Penalty | None, array: Array) -> Array:
-            return array if penalty is None else composite.rough_part(penalty).shared(array)
+            return array if penalty is None else shared(composite.nonsmooth_part(penalty), array)
 
         return self._map(even, metric)
 
@@ -70,7 +82,7 @@ class Task(NamedTuple):
 
     @property
     def convex(self) -> bool:
-        return all(penalty.convex for penalty in penalties_in(self.penalties))
+        return all(penalty.structure.convex for penalty in penalties_in(self.penalties))
 
     def is_valid(self) -> Array:
         return all_of(penalty.is_valid() for penalty in penalties_in(self.penalties))

@@ -11,6 +11,7 @@ from jaxreg.backend import Array
 from jaxreg.optimize.placement import map_parts, parts, penalties_in
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.parameters import number
+from jaxreg.penalties.trees import prox_of_array, shared
 from jaxreg.typing import PyTree
 
 if TYPE_CHECKING:
@@ -123,8 +124,8 @@ def proximal_adam(
         def advance(penalty: Penalty | None, x: Array, mean: Array, square: Array) -> Array:
             if penalty is None:
                 return (-rate * mean / (jnp.sqrt(square) + eps)).astype(x.dtype)
-            step = (rate / (jnp.sqrt(penalty.shared(square.real)) + eps)).astype(x.real.dtype)
-            return penalty.prox_of_array(x - step * mean, step) - x
+            step = (rate / (jnp.sqrt(shared(penalty, square.real)) + eps)).astype(x.real.dtype)
+            return prox_of_array(penalty, x - step * mean, step) - x
 
         mean = optax.tree.bias_correction(state.mu, b1, state.count)
         square = optax.tree.bias_correction(state.nu, b2, state.count)

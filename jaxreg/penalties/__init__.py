@@ -13,12 +13,14 @@ from jaxreg.penalties.mixtures import elastic_net, fused_lasso, sparse_group_las
 from jaxreg.penalties.power import lq
 from jaxreg.penalties.sorted_l1 import benjamini_hochberg, slope
 from jaxreg.penalties.spectral import nuclear
+from jaxreg.penalties.structure import Structure
 from jaxreg.penalties.tikhonov import quadratic
 from jaxreg.penalties.variation import total_variation
 
 __all__ = [
     "Family",
     "Penalty",
+    "Structure",
     "adaptive_lasso",
     "benjamini_hochberg",
     "box",

@@ -1,17 +1,19 @@
 """The adaptive lasso, ``lam * sum_j |b_j| / |pilot_j|^gamma``, where the pilot is a first fit."""
 
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Any, Self
 
-from jaxreg.backend import Array, namespace, pytree
+import jax
+
+from jaxreg.backend import Array, namespace
 from jaxreg.penalties.base import Penalty, ProximalMap
 from jaxreg.penalties.l1 import L1
 from jaxreg.penalties.parameters import number
 from jaxreg.penalties.printing import unless_default, written
+from jaxreg.penalties.structure import ENTRYWISE
 from jaxreg.typing import Scalar
 
 
-@pytree
 class Adaptive(Penalty):
     """A lasso that waits for its weights. A fit replaces it, fold by fold, before solving."""
 
@@ -19,9 +21,7 @@ class Adaptive(Penalty):
     gamma: Array
     pilot: Penalty | None
 
-    @property
-    def coupling(self) -> Literal["entry"]:
-        return "entry"
+    structure = ENTRYWISE._replace(of_magnitudes=False)
 
     def value(self, coef: Array) -> Array:
         raise _needs_data()
@@ -50,6 +50,28 @@ class Adaptive(Penalty):
     def __repr__(self) -> str:
         gamma = unless_default(self.gamma, 1.0)
         return written("adaptive_lasso", self.strength, gamma=gamma, pilot=self.pilot)
+
+
+def _is_adaptive(node: Any) -> bool:
+    return isinstance(node, Adaptive)
+
+
+def pilots_of(penalty: Penalty) -> list[Penalty | None]:
+    """For each adaptive term, the penalty of its first fit; None asks for the default."""
+    nodes = jax.tree.leaves(penalty, is_leaf=_is_adaptive)
+    return [node.pilot for node in nodes if _is_adaptive(node)]
+
+
+def with_weights(penalty: Penalty, pilot_coefs: list[Array]) -> Penalty:
+    """Replace each adaptive term by the lasso that its entry of `pilot_coefs` weights."""
+    if not pilot_coefs:
+        return penalty
+    supply = iter(pilot_coefs)
+    return jax.tree.map(
+        lambda node: node.given(next(supply)) if _is_adaptive(node) else node,
+        penalty,
+        is_leaf=_is_adaptive,
+    )
 
 
 def _needs_data() -> TypeError:

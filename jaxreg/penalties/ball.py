@@ -16,7 +16,6 @@ from jaxreg.backend import (
     lane_max,
     lane_sum,
     namespace,
-    pytree,
     ratio,
     root,
     stop_gradient,
@@ -26,36 +25,28 @@ from jaxreg.penalties.base import Norm, Penalty, ProximalMap
 from jaxreg.penalties.consensus import converged_prox
 from jaxreg.penalties.parameters import number
 from jaxreg.penalties.printing import written
+from jaxreg.penalties.structure import Structure
 from jaxreg.typing import Scalar
 
 _MAX_ROOT_STEPS = 200
-_FLATTENING = 0.2  # brings pulls near the hardest close enough to 1 to be tried with it
+_FLATTENING = 0.2  # brings ratios near the largest close enough to 1 to be tried with it
 
 
-@pytree
 class Constrained(Penalty):
     inner: Penalty
     t: Array
 
     @property
-    def portable(self) -> bool:
-        return self.inner.portable
-
-    @property
-    def screens(self) -> bool:
-        return isinstance(self.inner, Norm) and self.inner.screens
-
-    @property
-    def of_magnitudes(self) -> bool:
-        return self.inner.of_magnitudes
-
-    @property
-    def needs_shape(self) -> bool:
-        return self.inner.needs_shape
-
-    @property
-    def adds_over_leaves(self) -> bool:
-        return False
+    def structure(self) -> Structure:
+        inner = self.inner.structure
+        return Structure(
+            constrains=True,
+            screens=isinstance(self.inner, Norm) and inner.screens,
+            portable=inner.portable,
+            of_magnitudes=inner.of_magnitudes,
+            needs_shape=inner.needs_shape,
+            adds_over_leaves=False,
+        )
 
     def holds(self, coef: Array) -> Array:
         return self.inner.value(coef) <= self.t
@@ -73,7 +64,7 @@ class Constrained(Penalty):
     def multiplier(self, v: Array) -> Array:
         """The smallest step at which the penalty's prox of `v` meets the bound, in each lane."""
         xp = namespace(v, *jax.tree.leaves(self))
-        if not self.portable:
+        if not self.structure.portable:
             xp = jax.numpy
 
         def excess(step: Array) -> Array:
@@ -99,21 +90,21 @@ class Constrained(Penalty):
             equation, guess, solve, lambda line, y: y * ratio(1.0, line(xp.ones_like(zero)))
         )
 
-    def pressure(self, pull: Array, step: Array) -> Array:
-        """Only the hardest pull is sure to matter, and it alone sets the gap. The rest rank."""
-        pressure = self.inner.pressure(pull, step)
-        xp, free = namespace(pressure), self.unpenalized()
-        share = ratio(pressure, lane_max(xp.where(free, 0, pressure)))
+    def kkt_ratio(self, neg_grad: Array, step: Array) -> Array:
+        """Only the largest ratio is sure to matter, and it alone sets the gap. The rest rank."""
+        kkt_ratio = self.inner.kkt_ratio(neg_grad, step)
+        xp, free = namespace(kkt_ratio), self.unpenalized()
+        share = ratio(kkt_ratio, lane_max(xp.where(free, 0, kkt_ratio)))
         return xp.where(free, xp.inf, (1 + 1e-6) * share**_FLATTENING)
 
-    def dual_points(self, pull: Array) -> list[tuple[Array, Array]]:
-        xp, inner = namespace(pull), self.inner
+    def dual_points(self, neg_grad: Array) -> list[tuple[Array, Array]]:
+        xp, inner = namespace(neg_grad), self.inner
         if isinstance(inner, Norm):
-            dual_norm = lane_max(inner.pressure(pull, 1.0))
-            resisted = dual_norm < xp.finfo(pull.dtype).max ** 0.3
+            dual_norm = lane_max(inner.kkt_ratio(neg_grad, 1.0))
+            resisted = dual_norm < xp.finfo(neg_grad.dtype).max ** 0.3
             support = xp.where(resisted, self.t * xp.where(resisted, dual_norm, 0), xp.inf)
         elif inner.kind == "ridge":
-            support = 2 * root(self.t * inner.dual_points(pull)[0][1])
+            support = 2 * root(self.t * inner.dual_points(neg_grad)[0][1])
         else:
             return []
         return [(xp.ones_like(support), support)]
@@ -201,22 +192,26 @@ def constrained(penalty: Penalty, t: Scalar) -> Penalty:
     """
     if not isinstance(penalty, Penalty):
         raise TypeError(f"penalty must be a penalty such as jaxreg.lasso(1.0), not {penalty!r}")
-    if not penalty.convex:
+    if not penalty.structure.convex:
         raise ValueError(f"penalty must be convex to be constrained, but {penalty} is not")
-    if any(term.kind == "smooth" for term in penalty.terms):
+    if not penalty.structure.has_prox:
         raise ValueError(f"penalty needs a prox to be constrained, but {penalty} has only a value")
     # Constraints hold whatever t is. Only signs stay inside, where the prox handles them exactly.
-    outside = [term for term in penalty.terms if is_constraint(term) and not _fixes_signs(term)]
-    inside = [term for term in penalty.terms if not is_constraint(term) or _fixes_signs(term)]
+    outside = [term for term in penalty.terms if _stays_outside(term)]
+    inside = [term for term in penalty.terms if not _stays_outside(term)]
     t = number(t, "t")
     if inside:
         outside.insert(0, Constrained(functools.reduce(operator.add, inside), t))
     return functools.reduce(operator.add, outside)
 
 
-def is_constraint(term: Penalty) -> bool:
-    return term.kind == "box" or isinstance(term, Constrained)
+def single_constraint(penalty: Penalty, t: Scalar) -> Constrained:
+    """`constrained`, for a penalty whose bound has one Lagrange multiplier."""
+    constraint = constrained(penalty, t)
+    if not isinstance(constraint, Constrained):
+        raise ValueError(f"penalty must not hold constraints other than signs, but is {penalty}")
+    return constraint
 
 
-def _fixes_signs(term: Penalty) -> bool:
-    return getattr(term, "signs_only", False)
+def _stays_outside(term: Penalty) -> bool:
+    return term.structure.constrains and not getattr(term, "signs_only", False)

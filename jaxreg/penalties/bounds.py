@@ -3,33 +3,28 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Literal, Self
+from typing import Self
 
 import jax
 import numpy as np
 
-from jaxreg.backend import Array, clip, is_concrete, is_traced, lane_sum, namespace, pytree, static
+from jaxreg.backend import Array, clip, lane_sum, namespace, static
 from jaxreg.penalties.base import Penalty, ProximalMap, per_feature
 from jaxreg.penalties.parameters import per_feature_values
 from jaxreg.penalties.printing import unless_default, written
+from jaxreg.penalties.structure import ENTRYWISE, Coordinatewise
+from jaxreg.tracing import is_concrete, is_traced
 from jaxreg.typing import PerFeature
 
 
-@pytree
 class Box(Penalty):
     lower: Array = per_feature(default=-math.inf)
     upper: Array = per_feature(default=math.inf)
     signs_only: bool = static(default=False)  # every bound is 0 or infinite
 
     kind = "box"
-
-    @property
-    def coupling(self) -> Literal["entry"]:
-        return "entry"
-
-    @property
-    def has_tight_gap(self) -> bool:
-        return False  # it is the residual times the distance to the bounds, however far they are
+    # Its gap is the residual times the distance to the bounds, however far they are.
+    structure = ENTRYWISE._replace(constrains=True, tight_gap=False, of_magnitudes=False)
 
     def value(self, coef: Array) -> Array:
         xp = namespace(coef, self.lower, self.upper)
@@ -41,29 +36,31 @@ class Box(Penalty):
         lower, upper = self.lower, self.upper
         return lambda v: clip(v, lower, upper)
 
-    def pressure(self, pull: Array, step: Array) -> Array:
-        """Nothing resists a pull into the box, but the strongest pulls should be tried first."""
-        xp = namespace(pull, self.lower, self.upper)
-        huge = float(xp.finfo(pull.dtype).max) ** 0.25
-        size = abs(self.admitted(pull))
-        pressure = (size > 0) * (1e20 + xp.minimum(size, 1e9) * huge)
-        return xp.where(self.excludes_zero(), xp.inf, pressure)
+    def kkt_ratio(self, neg_grad: Array, step: Array) -> Array:
+        """Nothing resists a move into the box, but the largest gradients should be tried first."""
+        xp = namespace(neg_grad, self.lower, self.upper)
+        huge = float(xp.finfo(neg_grad.dtype).max) ** 0.25
+        size = abs(self.admitted(neg_grad))
+        kkt_ratio = (size > 0) * (1e20 + xp.minimum(size, 1e9) * huge)
+        return xp.where(self.coordinatewise().excludes_zero(), xp.inf, kkt_ratio)
 
-    def dual_points(self, pull: Array) -> list[tuple[Array, Array]]:
-        xp = namespace(pull, self.lower, self.upper)
-        faced = xp.where(pull > 0, self.upper, xp.where(pull < 0, self.lower, 0))
-        conjugate = lane_sum(pull * faced)
+    def dual_points(self, neg_grad: Array) -> list[tuple[Array, Array]]:
+        xp = namespace(neg_grad, self.lower, self.upper)
+        faced = xp.where(neg_grad > 0, self.upper, xp.where(neg_grad < 0, self.lower, 0))
+        conjugate = lane_sum(neg_grad * faced)
         return [(xp.ones_like(conjugate), conjugate)]
+
+    def coordinatewise(self) -> Coordinatewise:
+        return Coordinatewise(lower=self.lower, upper=self.upper)
 
     def holds(self, coef: Array) -> Array:
         return self.value(coef) == 0
 
-    def admitted(self, pull: Array) -> Array:
-        """The part of `pull` that does not push a zero coefficient against its bound."""
-        return pull * (((pull > 0) & (self.upper > 0)) | ((pull < 0) & (self.lower < 0)))
-
-    def excludes_zero(self) -> Array:
-        return (self.lower > 0) | (self.upper < 0)
+    def admitted(self, neg_grad: Array) -> Array:
+        """The part of `neg_grad` that does not push a zero coefficient against its bound."""
+        return neg_grad * (
+            ((neg_grad > 0) & (self.upper > 0)) | ((neg_grad < 0) & (self.lower < 0))
+        )
 
     def unpenalized(self) -> Array:
         return (self.lower == -math.inf) & (self.upper == math.inf)

@@ -28,13 +28,15 @@ def _precedes(first: Any, second: Any) -> bool:
     then = _role(second)
     match _role(first):
         case "ridge":
-            return first.weights is None or second.coupling == "entry"
+            return first.weights is None or second.structure.coupling == "entry"
         case "tv":
-            return then in ("tv", "slope") or (second.convex and _treats_features_alike(second))
+            return then in ("tv", "slope") or (
+                second.structure.convex and _treats_features_alike(second)
+            )
         case "signs" | "l1":
             return then not in ("other", "smooth")
         case "even" | "box":
-            return then == "box" and first.convex
+            return then == "box" and first.structure.convex
         case "group":
             known = _n_groups(first) > 0 and _n_groups(second) > 0
             return known and is_nested(first.groups, second.groups)

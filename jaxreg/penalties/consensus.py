@@ -1,7 +1,8 @@
 """The prox of a convex sum that has no formula, by iterating on the proxes of its pieces.
 
 Every piece but the last works on its own copy of the point. The last piece takes their average,
-and each copy's dual variable remembers how far it had to be pulled back.
+and each copy's dual variable remembers how far it had to be pulled back. This is accelerated
+proximal gradient descent on the dual of the prox (Combettes, Dung and Vu, 2011).
 """
 
 import functools
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, lane_max, lane_sum, namespace, ratio, while_loop
+from jaxreg.linalg.conjugate_gradient import conjugate_gradient
 from jaxreg.penalties.base import Penalty
 
 Proximal = Callable[[Array, Array], Array]  # (point, step)
@@ -67,7 +69,7 @@ def converged_prox(penalty: Penalty, v: Array, step: Array) -> Array:
     """The prox of any convex penalty to nearly full precision, or NaN. It is differentiable."""
     if len(penalty.pieces) == 1:
         return _apply(penalty, v, step)
-    xp = namespace(v, step, *jax.tree.leaves(penalty)) if penalty.portable else jnp
+    xp = namespace(v, step, *jax.tree.leaves(penalty)) if penalty.structure.portable else jnp
     step = xp.where(step == 0, xp.finfo(v.dtype).tiny ** 0.5, step)  # sweeps divide by it
     return (_solve if xp is np else _differentiable)(penalty, v, step)[0]
 
@@ -114,20 +116,20 @@ def _tangents(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any,
 
     def system(e: Array) -> Array:
         moved = removed(e)
-        # The duals need not be unique, and a trace of damping picks the shortest.
-        return removed(e - moved + moved.sum(axis=0)) + max(1e-13, _eps(v)) * e
+        return removed(e - moved + moved.sum(axis=0))
 
     right = removed(d_v + direct.sum(axis=0) - direct)
-    shares = removed(jax.lax.custom_linear_solve(system, right, _checked_cg, symmetric=True))
+    shares = removed(jax.lax.custom_linear_solve(system, right, _solve_stacked, symmetric=True))
     shares = shares - direct
     d_x = (d_v - shares.sum(axis=0)) * (1 + 0 * x)  # NaN where the prox did not converge
     return (x, anchors), (d_x, d_x + shares)
 
 
-def _checked_cg(system: Callable[[Array], Array], right: Array) -> Array:
-    size, eps = lane_max(abs(right).max(axis=0)), _eps(right)
-    right = ratio(right, size)
-    solved = jax.scipy.sparse.linalg.cg(system, right, tol=8 * eps, maxiter=_MAX_SWEEPS // 10)[0]
-    error = lane_max(abs(system(solved) - right).max(axis=0))
-    allowed = eps**0.5 + 1e2 * eps * lane_max(abs(solved).max(axis=0))
-    return jnp.where(error <= allowed, solved * size, jnp.nan)
+def _solve_stacked(system: Callable[[Array], Array], right: Array) -> Array:
+    """Conjugate gradients, with the pieces of each lane side by side."""
+
+    def product(row: Array) -> Array:
+        return jnp.concatenate(system(jnp.stack(jnp.split(row, len(right), -1))), axis=-1)
+
+    solved = conjugate_gradient(product, jnp.concatenate(right, axis=-1))
+    return jnp.stack(jnp.split(solved, len(right), -1))

@@ -3,18 +3,20 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, is_concrete, pytree, static
-from jaxreg.closures import call_detached
+from jaxreg.backend import Array, static
 from jaxreg.penalties.base import Family, Penalty, ProximalMap
 from jaxreg.penalties.parameters import number
 from jaxreg.penalties.printing import written
+from jaxreg.penalties.structure import Structure
 from jaxreg.storage import Restorable, picklable
+from jaxreg.tracing import is_concrete
+from jaxreg.tracing.closures import call_detached
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +40,6 @@ class _Definition(Restorable):
         return vars(self) | {"value": picklable(self.value), "prox": picklable(self.prox)}
 
 
-@pytree
 class Custom(Penalty):
     strength: Array
     parameters: tuple[Array, ...]  # flattened, so that lanes can be stacked in front
@@ -46,20 +47,10 @@ class Custom(Penalty):
     definition: _Definition = static()
 
     @property
-    def coupling(self) -> Literal["entry", "all"]:
-        return "entry" if self.definition.separable else "all"
-
-    @property
-    def convex(self) -> bool:
-        return self.definition.convex
-
-    @property
-    def screens(self) -> bool:
-        return False
-
-    @property
-    def portable(self) -> bool:
-        return False
+    def structure(self) -> Structure:
+        given = self.definition
+        coupling: Any = "entry" if given.separable else "all"
+        return Structure(coupling, given.convex, smooth=not given.prox, has_prox=bool(given.prox))
 
     def value(self, coef: Array) -> Array:
         return self.strength * _value(self, coef)[..., None, None]
@@ -69,9 +60,6 @@ class Custom(Penalty):
 
     def unpenalized(self) -> Array:
         return self.strength == 0
-
-    def is_valid(self) -> Array:
-        return (self.strength >= 0).all()  # the parameters may have any sign
 
     def in_each_lane(self, function: Callable[..., Array], result: str, *arrays: Array) -> Array:
         """Call `function` on arrays shaped as the user's coefficients, and on the parameters."""
@@ -98,13 +86,8 @@ class Custom(Penalty):
         return written(f"custom_penalty({name})", self.strength, **parameters)
 
 
-@pytree
 class Smooth(Custom):
     kind = "smooth"
-
-    @property
-    def smooth(self) -> bool:
-        return True
 
     def proximal_map(self, step: Array) -> ProximalMap:
         raise ValueError(f"{self} was given no prox. It can still be fitted, through its gradient.")
@@ -172,7 +155,7 @@ def custom_penalty(
             is differentiable everywhere.
         convex: pass False if it is not. Fits are then local solutions.
         separable: promises that `prox` works entry by entry, with `step` shaped like `v`. Each
-            column then gets its own step, which is much faster when their scales differ.
+            column then gets its own step, and fits on a CPU get working sets.
 
     Returns:
         The family.

@@ -3,19 +3,19 @@
 The knee is at 0 for MCP and at ``lam`` for SCAD. A feature's weight multiplies its ``lam``.
 """
 
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from jaxreg.backend import Array, clip, lane_sum, namespace, pytree, root
-from jaxreg.penalties.base import Penalty, ProximalMap, per_feature, pressure_against
+from jaxreg.backend import Array, clip, lane_sum, namespace, root
+from jaxreg.penalties.base import Penalty, ProximalMap, over_threshold, per_feature
 from jaxreg.penalties.l1 import L1
 from jaxreg.penalties.parameters import number, per_feature_values, weighted
 from jaxreg.penalties.printing import shown, unless_default, written
+from jaxreg.penalties.structure import ENTRYWISE
 from jaxreg.typing import PerFeature, Scalar
 
 
-@pytree
 class _FoldedConcave(Penalty):
     strength: Array  # multiplies the whole penalty, which `lam` does not
     lam: Array
@@ -23,16 +23,9 @@ class _FoldedConcave(Penalty):
     weights: Array = per_feature(default=1.0)
 
     kind = "even"
+    structure = ENTRYWISE._replace(convex=False)
     knee: ClassVar[float]  # in units of lam
     usual_gamma: ClassVar[float]  # as its paper recommends
-
-    @property
-    def coupling(self) -> Literal["entry"]:
-        return "entry"
-
-    @property
-    def convex(self) -> bool:
-        return False
 
     def value(self, coef: Array) -> Array:
         lam, size = weighted(self.lam, self.weights), abs(coef)
@@ -67,16 +60,16 @@ class _FoldedConcave(Penalty):
 
         return proximal
 
-    def pressure(self, pull: Array, step: Array) -> Array:
-        return pressure_against(abs(pull), weighted(self.lam, self.weights, self.strength))
+    def kkt_ratio(self, neg_grad: Array, step: Array) -> Array:
+        return over_threshold(abs(neg_grad), weighted(self.lam, self.weights, self.strength))
 
     def unpenalized(self) -> Array:
         return weighted(self.lam, self.weights, self.strength) == 0
 
-    def stiffness(self, coef: Array) -> Array:
+    def curvature(self, coef: Array) -> Array:
         return 1.5 * self.strength / (self.gamma - self.knee)
 
-    def tangent(self, coef: Array) -> Penalty:
+    def majorizer(self, coef: Array) -> Penalty:
         lam = weighted(self.lam, self.weights)
         falling = (self.gamma * lam - abs(coef)) / (self.gamma - self.knee)
         return L1(self.strength, clip(falling, 0, lam))
@@ -97,12 +90,10 @@ class _FoldedConcave(Penalty):
         )
 
 
-@pytree
 class MCP(_FoldedConcave):
     knee, usual_gamma = 0.0, 3.0
 
 
-@pytree
 class SCAD(_FoldedConcave):
     knee, usual_gamma = 1.0, 3.7
 

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
-from jaxreg.backend import Array, lane_sum, namespace, pytree, ratio, root, static
+from jaxreg.backend import Array, lane_sum, namespace, ratio, root, static
 from jaxreg.penalties import partition
-from jaxreg.penalties.base import Norm, Penalty, ProximalMap, pressure_against
+from jaxreg.penalties.base import Norm, Penalty, ProximalMap, over_threshold
 from jaxreg.penalties.parameters import (
     check_length,
     is_by_name,
@@ -19,10 +19,10 @@ from jaxreg.penalties.parameters import (
 )
 from jaxreg.penalties.partition import Grouping, Partition
 from jaxreg.penalties.printing import unless_default, written
+from jaxreg.penalties.structure import ENTRYWISE, Structure
 from jaxreg.typing import ArrayLike, Groups, Scalar
 
 
-@pytree
 class GroupNorm(Norm):
     strength: Array
     weights: Array  # one per group
@@ -32,12 +32,8 @@ class GroupNorm(Norm):
     kind = "group"
 
     @property
-    def coupling(self) -> Literal["group"]:
-        return "group"
-
-    @property
-    def needs_shape(self) -> bool:
-        return self.groups is None
+    def structure(self) -> Structure:
+        return ENTRYWISE._replace(coupling="group", selects=True, needs_shape=self.groups is None)
 
     @functools.cached_property
     def _grouping(self) -> Grouping:
@@ -67,17 +63,21 @@ class GroupNorm(Norm):
 
         return proximal
 
-    def pressure(self, pull: Array, step: Array) -> Array:
-        by_group = pressure_against(self._norms(pull), weighted(self.strength, self.weights))
-        return self._on_entries(by_group, pull)
+    def kkt_ratio(self, neg_grad: Array, step: Array) -> Array:
+        by_group = over_threshold(self._norms(neg_grad), weighted(self.strength, self.weights))
+        return self._on_entries(by_group, neg_grad)
 
     def unpenalized(self) -> Array:
         free = weighted(self.strength, self.weights) == 0
         return self._grouping.spread(free)
 
-    def stiffness(self, coef: Array) -> Array:
+    def curvature(self, coef: Array) -> Array:
         rates = ratio(weighted(self.strength, self.weights), self._norms(coef))
         return self._grouping.spread(namespace(rates).nan_to_num(rates, posinf=0.0))
+
+    def group_norms(self) -> tuple[Array, Array]:
+        labels = self.groups.labels if self.fold_labels is None else self.fold_labels
+        return labels, weighted(self.strength, self.weights)
 
     def blocks(self, n_features: int) -> np.ndarray:
         return self.groups.labels

@@ -1,26 +1,19 @@
 """The lasso penalty, ``lam * sum_j w_j |b_j|``."""
 
-from typing import Literal
-
-import numpy as np
-
-from jaxreg.backend import Array, clip, lane_sum, pytree
-from jaxreg.penalties.base import Norm, Penalty, ProximalMap, per_feature, pressure_against
+from jaxreg.backend import Array, clip, lane_sum
+from jaxreg.penalties.base import Norm, Penalty, ProximalMap, over_threshold, per_feature
 from jaxreg.penalties.parameters import number, per_feature_values, weighted, weighted_cost
 from jaxreg.penalties.printing import written
+from jaxreg.penalties.structure import ENTRYWISE, Coordinatewise
 from jaxreg.typing import PerFeature, Scalar
 
 
-@pytree
 class L1(Norm):
     strength: Array
     weights: Array = per_feature(default=1.0)
 
     kind = "l1"
-
-    @property
-    def coupling(self) -> Literal["entry"]:
-        return "entry"
+    structure = ENTRYWISE._replace(selects=True)
 
     def value(self, coef: Array) -> Array:
         return lane_sum(weighted_cost(self.strength, self.weights, abs(coef)))
@@ -30,15 +23,14 @@ class L1(Norm):
         lower = -upper
         return lambda v: v - clip(v, lower, upper)
 
-    def pressure(self, pull: Array, step: Array) -> Array:
-        return pressure_against(abs(pull), weighted(self.strength, self.weights))
+    def kkt_ratio(self, neg_grad: Array, step: Array) -> Array:
+        return over_threshold(abs(neg_grad), weighted(self.strength, self.weights))
 
     def unpenalized(self) -> Array:
         return weighted(self.strength, self.weights) == 0
 
-    def ridge_rates(self) -> Array | None:
-        rates = weighted(self.strength, self.weights)
-        return rates if ((rates == 0) | np.isinf(rates)).all() else None
+    def coordinatewise(self) -> Coordinatewise:
+        return Coordinatewise(l1=weighted(self.strength, self.weights))
 
     def __repr__(self) -> str:
         return written("lasso", self.strength, weights=self.weights)

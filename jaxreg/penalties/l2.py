@@ -1,24 +1,19 @@
 """The ridge penalty, ``lam / 2 * sum_j w_j b_j^2``."""
 
-from typing import Literal
-
-from jaxreg.backend import Array, lane_sum, namespace, pytree, ratio
+from jaxreg.backend import Array, lane_sum, namespace, ratio
 from jaxreg.penalties.base import Penalty, ProximalMap, per_feature
 from jaxreg.penalties.parameters import number, per_feature_values, weighted, weighted_cost
 from jaxreg.penalties.printing import written
+from jaxreg.penalties.structure import ENTRYWISE, Coordinatewise
 from jaxreg.typing import PerFeature, Scalar
 
 
-@pytree
 class L2(Penalty):
     strength: Array
     weights: Array = per_feature(default=1.0)
 
     kind = "ridge"
-
-    @property
-    def coupling(self) -> Literal["entry"]:
-        return "entry"
+    structure = ENTRYWISE
 
     def value(self, coef: Array) -> Array:
         return lane_sum(weighted_cost(self.strength, self.weights, coef * coef)) / 2
@@ -27,18 +22,23 @@ class L2(Penalty):
         shrink = 1 / (1 + weighted(self.strength, self.weights, step))
         return lambda v: shrink * v
 
-    def dual_points(self, pull: Array) -> list[tuple[Array, Array]]:
-        xp, rates = namespace(pull), self.ridge_rates()
-        conjugate = lane_sum(xp.where(pull == 0, 0, ratio(pull * pull, 2 * rates, xp.inf)))
+    def dual_points(self, neg_grad: Array) -> list[tuple[Array, Array]]:
+        xp, rates = namespace(neg_grad), self.rates()
+        conjugate = lane_sum(
+            xp.where(neg_grad == 0, 0, ratio(neg_grad * neg_grad, 2 * rates, xp.inf))
+        )
         return [(xp.ones_like(conjugate), conjugate)]
 
     def unpenalized(self) -> Array:
-        return self.ridge_rates() == 0
+        return self.rates() == 0
 
-    def stiffness(self, coef: Array) -> Array:
-        return namespace(coef).nan_to_num(self.ridge_rates(), posinf=0.0)
+    def curvature(self, coef: Array) -> Array:
+        return namespace(coef).nan_to_num(self.rates(), posinf=0.0)
 
-    def ridge_rates(self) -> Array:
+    def coordinatewise(self) -> Coordinatewise:
+        return Coordinatewise(l2=self.rates())
+
+    def rates(self) -> Array:
         return weighted(self.strength, self.weights)
 
     def __repr__(self) -> str:

@@ -7,8 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.backend import Array, is_concrete, is_traced, namespace
+from jaxreg.backend import Array, namespace
 from jaxreg.penalties.base import Penalty, all_of
+from jaxreg.penalties.l1 import L1
+from jaxreg.penalties.l2 import L2
+from jaxreg.penalties.sum import coordinatewise_part
+from jaxreg.tracing import is_concrete, is_traced
+from jaxreg.tracing.closures import trace
 
 
 def single_lane(penalty: Penalty) -> Penalty:
@@ -66,13 +71,32 @@ def holds_all_at_zero(penalty: Penalty) -> bool:
     traced_weights = any(
         is_traced(leaf) and leaf.shape[-1] > 1 for leaf in jax.tree.leaves(penalty)
     )
-    if traced_weights or not all(term.screens for term in penalty.terms):
+    if traced_weights or not all(term.structure.screens for term in penalty.terms):
         return False
-    terms: Any = known_part(penalty).terms
-    if any(term.excludes_zero().any() for term in terms if term.kind == "box"):
-        return False
-    free = [term.unpenalized() for term in terms if term.kind != "box"]
-    return not np.any(all_of(free))
+    known = known_part(penalty)
+    free = [term.unpenalized() for term in known.terms if term.kind != "box"]
+    return not (np.any(all_of(free)) or coordinatewise_part(known).excludes_zero().any())
+
+
+def is_plain_net(penalty: Any) -> bool:
+    """Whether it is an unweighted elastic net, which holds nothing to check against the data."""
+    return isinstance(penalty, Penalty) and all(
+        isinstance(term, L1 | L2) and term.weights is None for term in penalty.terms
+    )
+
+
+def check_shapes(penalty: Penalty, shape: tuple[int, int]) -> None:
+    """Refuse a user's term that mixes lanes, such as a value summed over every axis."""
+    for term in penalty.terms:
+        if not term.structure.portable:
+            lanes = np.broadcast_shapes((2, 1), *(x.shape[:2] for x in jax.tree.leaves(term)))
+            coef = jax.ShapeDtypeStruct((*lanes, *shape), np.float32)
+            found = trace(lambda term, coef: term.value(coef), term, coef)[1].shape
+            if found != (*lanes, 1, 1):
+                raise ValueError(
+                    f"{type(term).__name__}.value must give one number for each lane, as "
+                    f".sum(axis=(-2, -1), keepdims=True) does, but maps {coef.shape} to {found}"
+                )
 
 
 def select(penalty: Penalty, folds: Any = slice(None), lams: Any = slice(None)) -> Penalty:

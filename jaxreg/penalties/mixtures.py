@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from jaxreg.backend import pytree, ratio
+from jaxreg.backend import ratio
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.group import GroupNorm, group_lasso
 from jaxreg.penalties.l1 import lasso
@@ -30,17 +30,14 @@ class _Mixture(Sum):
         return written(self.name, lam, groups=groups, l1_ratio=share, weights=first.weights)
 
 
-@pytree
 class ElasticNet(_Mixture):
     name = "elastic_net"
 
 
-@pytree
 class SparseGroupLasso(_Mixture):
     name = "sparse_group_lasso"
 
 
-@pytree
 class FusedLasso(_Mixture):
     name = "fused_lasso"
 

@@ -10,7 +10,8 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, is_traced, namespace
+from jaxreg.backend import Array, namespace
+from jaxreg.tracing import is_traced
 
 
 def number(value: Any, name: str, low: float = 0.0, high: float = math.inf) -> Array:

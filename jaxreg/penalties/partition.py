@@ -9,10 +9,11 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, is_traced, namespace
+from jaxreg.backend import Array, namespace
 from jaxreg.labels import as_labels, distinct_labels
 from jaxreg.penalties.recent import remember_recent
 from jaxreg.storage import Restorable
+from jaxreg.tracing import is_traced
 
 
 class Partition(Restorable):

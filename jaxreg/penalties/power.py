@@ -1,29 +1,26 @@
 """The Lq penalty, ``lam * sum_j w_j |b_j|^q``, where ``|0|^0`` counts as 0."""
 
-from typing import Literal
-
 from jaxreg.backend import (
     Array,
     clip,
-    is_traced,
     lane_sum,
     namespace,
-    pytree,
     static,
     stop_gradient,
     while_loop,
 )
-from jaxreg.penalties.base import Penalty, ProximalMap, per_feature, pressure_against
+from jaxreg.penalties.base import Penalty, ProximalMap, over_threshold, per_feature
 from jaxreg.penalties.l1 import L1, lasso
 from jaxreg.penalties.l2 import ridge
 from jaxreg.penalties.parameters import number, per_feature_values, weighted, weighted_cost
 from jaxreg.penalties.printing import written
+from jaxreg.penalties.structure import ENTRYWISE, Structure
+from jaxreg.tracing import is_traced
 from jaxreg.typing import PerFeature, Scalar
 
 _MAX_NEWTON_STEPS = 100
 
 
-@pytree
 class Lq(Penalty):
     strength: Array
     q: Array
@@ -33,23 +30,15 @@ class Lq(Penalty):
     kind = "even"
 
     @property
-    def coupling(self) -> Literal["entry"]:
-        return "entry"
-
-    @property
-    def convex(self) -> bool:
-        return self.known_convex
-
-    @property
-    def jumps(self) -> bool:
-        return not self.known_convex
+    def structure(self) -> Structure:
+        return ENTRYWISE._replace(convex=self.known_convex, jumps=not self.known_convex)
 
     def value(self, coef: Array) -> Array:
         return lane_sum(weighted_cost(self.strength, self.weights, _power(abs(coef), self.q)))
 
     def proximal_map(self, step: Array) -> ProximalMap:
         cost, q = weighted(self.strength, self.weights, step), self.q
-        threshold = 0.0 if self.convex else stop_gradient(_threshold(cost, q))
+        threshold = 0.0 if self.known_convex else stop_gradient(_threshold(cost, q))
 
         def proximal(v: Array) -> Array:
             xp = namespace(v, cost, q)
@@ -60,29 +49,29 @@ class Lq(Penalty):
 
         return proximal
 
-    def pressure(self, pull: Array, step: Array) -> Array:
-        if self.convex:
-            return super().pressure(pull, step)
+    def kkt_ratio(self, neg_grad: Array, step: Array) -> Array:
+        if self.known_convex:
+            return super().kkt_ratio(neg_grad, step)
         threshold = _threshold(weighted(self.strength, self.weights, step), self.q)
-        return pressure_against(abs(pull), threshold / step)
+        return over_threshold(abs(neg_grad), threshold / step)
 
-    def dual_points(self, pull: Array) -> list[tuple[Array, Array]]:
-        if not self.convex:
+    def dual_points(self, neg_grad: Array) -> list[tuple[Array, Array]]:
+        if not self.known_convex:
             return []
-        xp, q = namespace(pull), self.q
-        pressure = pressure_against(abs(pull), weighted(self.strength, self.weights, q))
+        xp, q = namespace(neg_grad), self.q
+        kkt_ratio = over_threshold(abs(neg_grad), weighted(self.strength, self.weights, q))
         # The conjugate's maximizer; where it would be absurdly large, there is no useful bound.
-        log_best = xp.log(xp.where(pressure > 0, pressure, 1)) / (q - 1)
-        usable = (log_best < 60) & ((pull == 0) | ~self.unpenalized())
-        terms = (1 - 1 / q) * abs(pull) * (pressure > 0) * xp.exp(xp.minimum(log_best, 60))
+        log_best = xp.log(xp.where(kkt_ratio > 0, kkt_ratio, 1)) / (q - 1)
+        usable = (log_best < 60) & ((neg_grad == 0) | ~self.unpenalized())
+        terms = (1 - 1 / q) * abs(neg_grad) * (kkt_ratio > 0) * xp.exp(xp.minimum(log_best, 60))
         conjugate = lane_sum(xp.where(usable, terms, xp.inf))
         return [(xp.ones_like(conjugate), conjugate)]
 
     def unpenalized(self) -> Array:
         return weighted(self.strength, self.weights) == 0
 
-    def tangent(self, coef: Array) -> Penalty:
-        if self.convex:
+    def majorizer(self, coef: Array) -> Penalty:
+        if self.known_convex:
             return self
         xp, rates = namespace(coef), weighted(self.strength, self.weights)
         slopes = weighted_cost(self.strength, self.weights, self.q * _power(abs(coef), self.q - 1))
@@ -91,12 +80,12 @@ class Lq(Penalty):
     def grid_depth(self) -> Array:
         return 1 + clip(1 - self.q, 0, 1) / 2  # the threshold falls more slowly than lambda
 
-    def stiffness(self, coef: Array) -> Array:
+    def curvature(self, coef: Array) -> Array:
         xp, q = namespace(coef), self.q
         # Near zero the curvature is unbounded, and only the prox's own shrinking should feel that.
         size = xp.maximum(abs(coef), 0.1 * abs(coef).mean(axis=-1, keepdims=True)) * (coef != 0)
-        bend = abs(q * (q - 1)) * _power(size, q - 2) * (1 if self.convex else 1.5)
-        return xp.nan_to_num(weighted_cost(self.strength, self.weights, bend), posinf=0.0)
+        second = abs(q * (q - 1)) * _power(size, q - 2) * (1 if self.known_convex else 1.5)
+        return xp.nan_to_num(weighted_cost(self.strength, self.weights, second), posinf=0.0)
 
     def __repr__(self) -> str:
         return written("lq", self.strength, q=self.q, weights=self.weights)

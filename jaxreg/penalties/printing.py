@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.backend import is_traced
+from jaxreg.tracing import is_traced
 
 _MOST_SHOWN = 6
 

@@ -9,24 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 import scipy
 
-from jaxreg.backend import Array, is_traced, lane_sum, namespace, pytree, stop_gradient
-from jaxreg.penalties.base import Norm, Penalty, ProximalMap, pressure_against
+from jaxreg.backend import Array, lane_sum, namespace, stop_gradient
+from jaxreg.penalties.base import Norm, Penalty, ProximalMap, over_threshold
 from jaxreg.penalties.parameters import check_length, number, per_feature_values
 from jaxreg.penalties.printing import written
 from jaxreg.penalties.segments import run_ids, run_mean
+from jaxreg.penalties.structure import ENTRYWISE
+from jaxreg.tracing import is_traced
 from jaxreg.typing import ArrayLike, Scalar
 
 
-@pytree
 class SortedL1(Norm):
     strength: Array
     weights: Array  # by rank, not by feature
 
     kind = "slope"
-
-    @property
-    def screens(self) -> bool:
-        return True
+    structure = ENTRYWISE._replace(coupling="all", selects=True)
 
     def value(self, coef: Array) -> Array:
         sizes = namespace(coef).sort(abs(coef), axis=-1)[..., ::-1]
@@ -47,12 +45,12 @@ class SortedL1(Norm):
 
         return proximal
 
-    def pressure(self, pull: Array, step: Array) -> Array:
-        xp = namespace(pull, self.strength, self.weights)
+    def kkt_ratio(self, neg_grad: Array, step: Array) -> Array:
+        xp = namespace(neg_grad, self.strength, self.weights)
         limits = self.strength * xp.cumsum(self.weights, axis=-1)
-        pull = xp.broadcast_to(pull, np.broadcast_shapes(pull.shape, limits.shape))
-        order = _by_decreasing_size(pull)
-        ratios = pressure_against(xp.cumsum(abs(pull.ravel()[order]), axis=-1), limits)
+        neg_grad = xp.broadcast_to(neg_grad, np.broadcast_shapes(neg_grad.shape, limits.shape))
+        order = _by_decreasing_size(neg_grad)
+        ratios = over_threshold(xp.cumsum(abs(neg_grad.ravel()[order]), axis=-1), limits)
         # The largest i entries give way together, so rank j feels every ratio from j on.
         if xp is np:
             return _unsorted(np.maximum.accumulate(ratios[..., ::-1], axis=-1)[..., ::-1], order)

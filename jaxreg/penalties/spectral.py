@@ -4,20 +4,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, matmul, namespace, pytree, ratio
-from jaxreg.penalties.base import Norm, Penalty, ProximalMap, pressure_against
+from jaxreg.backend import Array, matmul, namespace, ratio
+from jaxreg.penalties.base import Norm, Penalty, ProximalMap, over_threshold
 from jaxreg.penalties.parameters import number
 from jaxreg.penalties.printing import written
+from jaxreg.penalties.structure import Structure
 from jaxreg.typing import Scalar
 
 
-@pytree
 class Nuclear(Norm):
     strength: Array
 
-    @property
-    def needs_shape(self) -> bool:
-        return True
+    structure = Structure(portable=True, needs_shape=True)
 
     def value(self, coef: Array) -> Array:
         return self.strength * _singular_values(coef).sum(axis=-1, keepdims=True)
@@ -35,9 +33,9 @@ class Nuclear(Norm):
 
         return proximal
 
-    def pressure(self, pull: Array, step: Array) -> Array:
-        pressure = pressure_against(_singular_values(pull)[..., :1], self.strength)
-        return pressure + 0 * pull
+    def kkt_ratio(self, neg_grad: Array, step: Array) -> Array:
+        kkt_ratio = over_threshold(_singular_values(neg_grad)[..., :1], self.strength)
+        return kkt_ratio + 0 * neg_grad
 
     def unpenalized(self) -> Array:
         return self.strength == 0

@@ -3,19 +3,20 @@
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Literal, Self
+from typing import Any, Self
 
 import jax
 import numpy as np
 
-from jaxreg.backend import Array, namespace, pytree
+from jaxreg.backend import Array, namespace
 from jaxreg.penalties.base import Penalty, ProximalMap, all_of
 from jaxreg.penalties.bounds import Box, check_room
-from jaxreg.penalties.chains import chain_dual_points, in_turn, pressure_in_turn
+from jaxreg.penalties.chains import chain_dual_points, in_turn, kkt_ratio_in_turn
 from jaxreg.penalties.composition import exact_chain
+from jaxreg.penalties.l2 import L2
+from jaxreg.penalties.structure import Coordinatewise, Structure, of_sum
 
 
-@pytree
 class Sum(Penalty):
     summands: tuple[Penalty, ...]
 
@@ -37,8 +38,8 @@ class Sum(Penalty):
     def pieces(self) -> tuple[Penalty, ...]:
         if self.chain is not None:
             return (self,)
-        rough = [term for term in self.terms if not term.smooth]
-        if not all(term.convex for term in rough) and exact_chain(rough) is None:
+        rough = [term for term in self.terms if not term.structure.smooth]
+        if not all(term.structure.convex for term in rough) and exact_chain(rough) is None:
             raise ValueError(
                 f"the penalty {self} cannot be solved: it is not convex and has no exact proximal "
                 "map, and splitting it is reliable only for convex terms. A nonconvex term can be "
@@ -55,44 +56,9 @@ class Sum(Penalty):
         groups.sort(key=lambda group: any(term.kind == "box" for term in group))
         return tuple(functools.reduce(operator.add, group) for group in groups)
 
-    @property
-    def coupling(self) -> Literal["entry", "group", "all"]:
-        couplings = {term.coupling for term in self.terms}
-        if "all" in couplings or self.chain is None:
-            return "all"
-        return "group" if "group" in couplings else "entry"
-
-    @property
-    def convex(self) -> bool:
-        return all(term.convex for term in self.terms)
-
-    @property
-    def jumps(self) -> bool:
-        return any(term.jumps for term in self.terms)
-
-    @property
-    def screens(self) -> bool:
-        return self.chain is not None and all(term.screens for term in self.terms)
-
-    @property
-    def portable(self) -> bool:
-        return all(term.portable for term in self.terms)
-
-    @property
-    def smooth(self) -> bool:
-        return all(term.smooth for term in self.terms)
-
-    @property
-    def of_magnitudes(self) -> bool:
-        return all(term.of_magnitudes for term in self.terms)
-
-    @property
-    def needs_shape(self) -> bool:
-        return any(term.needs_shape for term in self.terms)
-
-    @property
-    def adds_over_leaves(self) -> bool:
-        return all(term.adds_over_leaves for term in self.terms)
+    @functools.cached_property
+    def structure(self) -> Structure:
+        return of_sum(tuple(term.structure for term in self.terms), self.chain is not None)
 
     def value(self, coef: Array) -> Array:
         return sum(term.value(coef) for term in self.terms)
@@ -107,58 +73,58 @@ class Sum(Penalty):
         kept = xp.where(excluded, 0, shrink)
         return in_turn([lambda v: kept * v, *(term.proximal_map(step * shrink) for term in rest)])
 
-    def pressure(self, pull: Array, step: Array) -> Array:
+    def kkt_ratio(self, neg_grad: Array, step: Array) -> Array:
         rest = self._ridge_and_rest()[1]
         if not rest:
-            return super().pressure(pull, step)
-        xp = namespace(pull, *jax.tree.leaves(self))
+            return super().kkt_ratio(neg_grad, step)
+        xp = namespace(neg_grad, *jax.tree.leaves(self))
         boxes = [term for term in rest if isinstance(term, Box)]
         others = [term for term in rest if not isinstance(term, Box)]
-        pressure = xp.inf
-        if others and others[0].kind == "tv":  # it evens out the pull before any bound sees it
-            pull = others.pop(0).proximal_map(1.0)(pull)
+        kkt_ratio = xp.inf
+        if others and others[0].kind == "tv":  # it evens out the gradient before any bound sees it
+            neg_grad = others.pop(0).proximal_map(1.0)(neg_grad)
         for term in boxes:
-            pull = term.admitted(pull)
+            neg_grad = term.admitted(neg_grad)
         if boxes:
-            pressure = boxes[-1].pressure(pull, step)
+            kkt_ratio = boxes[-1].kkt_ratio(neg_grad, step)
         if others or not boxes:
-            pressure = xp.minimum(pressure, pressure_in_turn(others, pull, step))
+            kkt_ratio = xp.minimum(kkt_ratio, kkt_ratio_in_turn(others, neg_grad, step))
         for term in boxes:
-            pressure = xp.where(term.excludes_zero(), xp.inf, pressure)
-        return pressure
+            kkt_ratio = xp.where(term.coordinatewise().excludes_zero(), xp.inf, kkt_ratio)
+        return kkt_ratio
 
-    def dual_points(self, pull: Array) -> list[tuple[Array, Array]]:
-        if self.chain is None or not self.convex:
+    def dual_points(self, neg_grad: Array) -> list[tuple[Array, Array]]:
+        if self.chain is None or not self.structure.convex:
             return []
-        return chain_dual_points(self, *self._ridge_and_rest(), pull)
+        return chain_dual_points(self, *self._ridge_and_rest(), neg_grad)
 
     def unpenalized(self) -> Array:
         return all_of(term.unpenalized() for term in self.terms)
 
-    def stiffness(self, coef: Array) -> Array:
-        return sum(term.stiffness(coef) for term in self.terms)
+    def curvature(self, coef: Array) -> Array:
+        return sum(term.curvature(coef) for term in self.terms)
 
-    def tangent(self, coef: Array) -> Penalty:
-        return self._map(lambda term: term.tangent(coef))
+    def majorizer(self, coef: Array) -> Penalty:
+        return self._map(lambda term: term.majorizer(coef))
 
     def grid_depth(self) -> Array:
         depths = [term.grid_depth() for term in self.terms]
         return functools.reduce(namespace(*depths).maximum, depths)
 
-    def ridge_rates(self) -> Array | None:
-        rates = [term.ridge_rates() for term in self.terms]
-        return None if any(rate is None for rate in rates) else sum(rates)  # type: ignore[arg-type]
+    def coordinatewise(self) -> Coordinatewise | None:
+        forms: Any = [term.coordinatewise() for term in self.terms]
+        return functools.reduce(Coordinatewise.plus, forms) if all(forms) else None
 
     def is_valid(self) -> Array:
         return all_of(term.is_valid() for term in self.terms)
 
     def blocks(self, n_features: int) -> np.ndarray:
-        if self.coupling != "group":
+        if self.structure.coupling != "group":
             return super().blocks(n_features)
         return self._coarsest_group().blocks(n_features)
 
     def block_mean(self, values: Array) -> Array:
-        if self.coupling != "group":
+        if self.structure.coupling != "group":
             return super().block_mean(values)
         return self._coarsest_group().block_mean(values)
 
@@ -183,7 +149,9 @@ class Sum(Penalty):
         return type(self)(tuple(map(change, self.summands)))
 
     def _coarsest_group(self) -> Penalty:
-        return [term for term in self._ridge_and_rest()[1] if term.coupling == "group"][-1]
+        return [term for term in self._ridge_and_rest()[1] if term.structure.coupling == "group"][
+            -1
+        ]
 
     def _ridge_and_rest(self) -> tuple[Array | None, list[Penalty]]:
         if self.chain is None:
@@ -191,9 +159,15 @@ class Sum(Penalty):
                 f"{self} has no exact proximal map. It can still be fitted: "
                 "fit, path and minimize split it into pieces that have one."
             )
-        rates = [term.ridge_rates() for term in self.chain if term.kind == "ridge"]
+        rates = [term.rates() for term in self.chain if isinstance(term, L2)]
         rest = [term for term in self.chain if term.kind != "ridge"]
         return (functools.reduce(operator.add, rates) if rates else None), rest
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self.summands))
+
+
+def coordinatewise_part(penalty: Penalty) -> Coordinatewise:
+    """The sum of the lasso and ridge terms and the bounds, whatever else the penalty holds."""
+    forms = filter(None, (term.coordinatewise() for term in penalty.terms))
+    return functools.reduce(Coordinatewise.plus, forms, Coordinatewise())

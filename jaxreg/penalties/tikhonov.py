@@ -7,31 +7,21 @@ import jax
 import numpy as np
 import scipy
 
-from jaxreg.backend import (
-    Array,
-    is_traced,
-    lane_sum,
-    matmul,
-    namespace,
-    pytree,
-    ratio,
-    stop_gradient,
-)
+from jaxreg.backend import Array, lane_sum, matmul, namespace, ratio, stop_gradient
 from jaxreg.penalties.base import Penalty, ProximalMap
 from jaxreg.penalties.parameters import number
 from jaxreg.penalties.printing import written
 from jaxreg.penalties.recent import remember_recent
+from jaxreg.penalties.structure import Structure
+from jaxreg.tracing import is_traced
 from jaxreg.typing import ArrayLike, Scalar
 
 
-@pytree
 class Quadratic(Penalty):
     strength: Array
     matrix: Array  # symmetric
 
-    @property
-    def smooth(self) -> bool:
-        return True
+    structure = Structure(smooth=True, portable=True)
 
     def value(self, coef: Array) -> Array:
         return lane_sum(self.strength * coef * _times(coef, self.matrix)) / 2
@@ -55,19 +45,21 @@ class Quadratic(Penalty):
 
         return differentiable if is_traced(rate) or is_traced(self.matrix) else solve
 
-    def dual_points(self, pull: Array) -> list[tuple[Array, Array]]:
-        if namespace(pull, self.matrix) is not np:
+    def dual_points(self, neg_grad: Array) -> list[tuple[Array, Array]]:
+        if namespace(neg_grad, self.matrix) is not np:
             return []
         values, vectors = _spectrum(self.matrix)
         if not values.all():  # the dual point would have to avoid the null space
             return []
-        conjugate = ratio(lane_sum(_times(pull, vectors) ** 2 / values), 2 * self.strength, np.inf)
+        conjugate = ratio(
+            lane_sum(_times(neg_grad, vectors) ** 2 / values), 2 * self.strength, np.inf
+        )
         return [(np.ones_like(conjugate), conjugate)]
 
     def unpenalized(self) -> Array:
-        return self.smooth_curvature() == 0
+        return self.curvature(0.0) == 0
 
-    def smooth_curvature(self) -> Array:
+    def curvature(self, coef: Array) -> Array:
         diagonal = namespace(self.matrix).diagonal(self.matrix, axis1=-2, axis2=-1)
         return self.strength * diagonal[..., None, :]
 

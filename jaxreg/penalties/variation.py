@@ -2,23 +2,20 @@
 
 import numpy as np
 
-from jaxreg.backend import Array, lane_sum, namespace, pytree, stop_gradient, while_loop
+from jaxreg.backend import Array, lane_sum, namespace, stop_gradient, while_loop
 from jaxreg.penalties.base import Norm, Penalty, ProximalMap
 from jaxreg.penalties.parameters import number
 from jaxreg.penalties.printing import written
 from jaxreg.penalties.segments import run_ids, run_max, run_mean
+from jaxreg.penalties.structure import Structure
 from jaxreg.typing import Scalar
 
 
-@pytree
 class TotalVariation(Norm):
     strength: Array
 
     kind = "tv"
-
-    @property
-    def needs_shape(self) -> bool:
-        return True
+    structure = Structure(portable=True, needs_shape=True)
 
     def value(self, coef: Array) -> Array:
         return lane_sum(self.strength * abs(coef[..., 1:] - coef[..., :-1]))

@@ -1,6 +1,13 @@
 """Design, loss and penalty together: the objective and its optimality conditions."""
 
-from jaxreg.problem.certificate import Evaluation, Status, certify, evaluate, free_features
+from jaxreg.problem.certificate import (
+    Evaluation,
+    Status,
+    certify,
+    evaluate,
+    evaluate_at,
+    free_features,
+)
 from jaxreg.problem.problem import Problem, make_problem
 
 __all__ = [
@@ -9,6 +16,7 @@ __all__ = [
     "Status",
     "certify",
     "evaluate",
+    "evaluate_at",
     "free_features",
     "make_problem",
 ]

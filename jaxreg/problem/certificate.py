@@ -1,4 +1,9 @@
-"""How far a fit is from optimal: its duality gap and its stationarity residual."""
+"""How far a fit is from optimal: its duality gap and its stationarity residual.
+
+For a dual point theta with ``X' theta`` in the domain of the penalty's conjugate, the gap
+``loss(eta) + loss*(theta) + penalty(b) + penalty*(-X' theta)`` bounds the distance to the minimum.
+theta is the loss's gradient, scaled down until it is feasible (Ndiaye et al., 2017).
+"""
 
 import enum
 import functools
@@ -29,7 +34,7 @@ class Status(enum.IntEnum):
 class Evaluation(NamedTuple):
     """The loss's side of a certificate, at a dual point orthogonal to the free directions."""
 
-    pull: Array  # the negative gradient in the coefficients
+    neg_grad: Array  # the negative gradient in the coefficients
     loss_gap: Callable[[Array], Array]  # the loss's share of the gap, given the dual's scale
     decrement: Array = 0.0  # the squared length of the Newton step in the free directions
     runaway: Array = False  # whether that step still moves some predictor far
@@ -49,7 +54,7 @@ def free_features(penalty: Penalty, problem: Problem) -> np.ndarray:
     mask = mask.reshape(-1, mask.shape[-1] if mask.ndim else 1).all(axis=0)
     free = np.flatnonzero(np.broadcast_to(mask, problem.design.n_features))
     matrix = problem.design.matrix
-    fits_memory = len(free) * matrix.shape[0] * problem.n_folds <= matrix.n_stored + 2**24
+    fits_memory = len(free) * matrix.shape[0] * problem.n_folds <= matrix.cost + 2**24
     return free if fits_memory and len(free) * problem.n_outputs <= _MAX_FREE else free[:0]
 
 
@@ -65,16 +70,33 @@ def evaluate(problem: Problem, eta: Array, free: Array) -> Evaluation:
         basis, rows = xp.concatenate(columns, axis=-2), w * dual
         change = matmul(newton_step(loss, eta, y, w, rows, basis), basis)
         decrement = abs(lane_sum(rows * change))
-        if loss.unbounded_fit and len(free):
+        if loss.structure.log_scale and len(free):
             runaway = lane_max(abs(change) * (w > 0)) > 0.3
-        dual = dual + loss.hessian_product(eta, y, w, change)
-        if loss.couples_rows:
+        dual = dual + loss.hessian_map(eta, y, w)(change)
+        if loss.structure.couples_rows:
             return _along_gradient(problem, eta, change, dual)._replace(
                 decrement=decrement, runaway=runaway
             )
-    pull = problem.design.transpose_dot(-w * dual, balanced=True)
+    neg_grad = problem.design.transpose_dot(-w * dual, balanced=True)
     loss_gap = functools.partial(loss.fenchel_gap, eta, y, w, dual)
-    return Evaluation(pull, loss_gap, decrement, runaway)
+    return Evaluation(neg_grad, loss_gap, decrement, runaway)
+
+
+def evaluate_at(
+    problem: Problem, coef: Array, intercept: Array, free: Array, columns: Array = None
+) -> Evaluation:
+    """`evaluate`, for coefficients of all features or of `columns`, by the Grams if possible."""
+    if problem.grams is not None and not len(free):
+        neg_grad = problem.gram_neg_grad(coef)
+        return gram_evaluation(coef, problem.correlation, neg_grad, problem.null_objective)
+    used = problem if columns is None else problem.with_design(problem.design.take(columns))
+    return evaluate(problem, used.predict(coef, intercept), free)
+
+
+def gram_evaluation(coef: Array, correlation: Array, neg_grad: Array, null: Array) -> Evaluation:
+    """For least squares, from its negative gradients at zero and at `coef`."""
+    loss = null - lane_sum(coef * (correlation + neg_grad)) / 2
+    return Evaluation(neg_grad, lambda scale: (1 - scale) ** 2 * loss)
 
 
 def _along_gradient(problem: Problem, eta: Array, change: Array, linearized: Array) -> Evaluation:
@@ -95,15 +117,15 @@ def _along_gradient(problem: Problem, eta: Array, change: Array, linearized: Arr
     return Evaluation(problem.design.transpose_dot(-w * dual, balanced=True), loss_gap)
 
 
-def stationarity(penalty: Penalty, coef: Array, pull: Array, curvature: Array) -> Array:
+def stationarity(penalty: Penalty, coef: Array, neg_grad: Array, curvature: Array) -> Array:
     """The largest entry of the proximal gradient, with each column in its own units."""
     xp = namespace(coef)
     metric = curvature
-    if penalty.coupling != "entry":
+    if penalty.structure.coupling != "entry":
         metric = xp.exp(penalty.block_mean(xp.log(curvature)))
-    if not penalty.convex:  # a long step would jump to another local solution
+    if not penalty.structure.convex:  # a long step would jump to another local solution
         metric = metric / xp.finfo(coef.dtype).eps ** 0.2
-    move = penalty.proximal_map(1 / metric)(coef + pull / metric) - coef
+    move = penalty.proximal_map(1 / metric)(coef + neg_grad / metric) - coef
     move = xp.maximum(abs(move) - 4 * xp.finfo(coef.dtype).eps * abs(coef), 0)
     return lane_max(move * (metric / xp.sqrt(curvature)))
 
@@ -113,14 +135,14 @@ def duality_gap(
 ) -> Array:
     """The smallest gap that the penalty's dual points give, or NaN if it has none."""
     xp = namespace(coef)
-    # A pull is known only to rounding, which must not count as leaving the dual ball.
+    # A gradient is known only to rounding, which must not count as leaving the dual ball.
     size = xp.sqrt(curvature)
     noise = 4 * xp.finfo(coef.dtype).eps * size * (xp.sqrt(2 * null) + lane_sum(size * abs(coef)))
-    pull = evaluation.pull - clip(evaluation.pull, -noise, noise)
-    pull = xp.where(penalty.unpenalized() & (abs(pull) < 1e3 * noise), 0, pull)
-    value, alignment = penalty.value(coef), lane_sum(coef * evaluation.pull)
+    neg_grad = evaluation.neg_grad - clip(evaluation.neg_grad, -noise, noise)
+    neg_grad = xp.where(penalty.unpenalized() & (abs(neg_grad) < 1e3 * noise), 0, neg_grad)
+    value, alignment = penalty.value(coef), lane_sum(coef * evaluation.neg_grad)
     gap = xp.full_like(value, xp.nan)
-    for scale, conjugate in penalty.dual_points(pull):
+    for scale, conjugate in penalty.dual_points(neg_grad):
         candidate = evaluation.loss_gap(scale) + value + conjugate - scale * alignment
         usable = (scale > 1e-12) & xp.isfinite(conjugate)
         gap = xp.fmin(gap, xp.where(usable, candidate, xp.nan))
@@ -135,23 +157,23 @@ def certify(
     null: Array,
     tol: Array,
     residual: Array | None = None,
-    graded: bool = False,
+    multiscale: bool = False,
 ) -> Certificate:
     """Judge each lane against `tol`, relative to the null objective `null`.
 
     A small gap alone would allow coefficient errors near its square root, so the residual must be
     small too; where no gap exists it must be smaller still. A solver that splits the penalty
     passes its own `residual`, since there is no prox to compute one with. So does one whose prox
-    couples `graded` columns, of very different scales: the gradient's rounding in the large ones
+    couples columns of very different scales: the gradient's rounding in the large ones
     would swamp both the prox and the gap.
     """
     xp = namespace(coef)
     if residual is None:
-        residual = stationarity(penalty, coef, evaluation.pull, curvature)
+        residual = stationarity(penalty, coef, evaluation.neg_grad, curvature)
     residual = xp.maximum(residual, xp.sqrt(evaluation.decrement)) / xp.sqrt(2 * null)
     gap = duality_gap(penalty, coef, evaluation, curvature, null) / null
     strict = tol * (GAPLESS_STRICTNESS if coef.dtype == np.float64 else 0.2)
-    if graded or not penalty.has_tight_gap:
+    if multiscale or not penalty.structure.tight_gap:
         gap = xp.where((gap > tol) & (residual <= strict), xp.nan, gap)
     converged = xp.where(xp.isnan(gap), residual <= strict, (gap <= tol) & (residual <= tol))
     status = xp.where(converged, Status.CONVERGED, Status.UNFINISHED)

@@ -24,15 +24,15 @@ def part(x: Array) -> tuple[Array, Array]:
     return x[..., :-1], x[..., -1:]
 
 
-def rough_part(penalty: Penalty) -> Penalty:
+def nonsmooth_part(penalty: Penalty) -> Penalty:
     """The terms that are handled by their prox."""
-    terms = [term for term in penalty.terms if not term.smooth]
+    terms = [term for term in penalty.terms if not term.structure.smooth]
     return functools.reduce(operator.add, terms) if terms else lasso(0.0)
 
 
 def smooth_gradient(penalty: Penalty, coef: Array) -> Array:
     """The gradient of the terms that join the loss."""
-    terms = [term for term in penalty.terms if term.smooth]
+    terms = [term for term in penalty.terms if term.structure.smooth]
     return sum(jax.grad(lambda b, term=term: term.value(b).sum())(coef) for term in terms)
 
 
@@ -54,12 +54,13 @@ def proximal(penalty: Penalty, x: Array, step: Array) -> Array:
 
 def diagonal(problem: Problem, penalty: Penalty) -> Array:
     """The Hessian's diagonal at the null fit, with the terms that join the loss."""
-    return problem.curvature + sum(term.smooth_curvature() for term in penalty.terms)
+    smooth = (term for term in penalty.terms if term.structure.smooth)
+    return problem.curvature + sum(term.curvature(0.0) for term in smooth)
 
 
 def metric(problem: Problem, penalty: Penalty) -> Array:
     """The `diagonal`, evened out where the prox needs one step size."""
-    even = jnp.exp(rough_part(penalty).block_mean(jnp.log(diagonal(problem, penalty))))
+    even = jnp.exp(nonsmooth_part(penalty).block_mean(jnp.log(diagonal(problem, penalty))))
     return join(
         even, problem.null_curvature if problem.intercept_moves else jnp.ones((), even.dtype)
     )

@@ -11,7 +11,7 @@ def best_intercept(loss: Loss, offset: Array, y: Array, w: Array) -> Array:
     """Minimize the loss over the intercept alone, in each fold."""
     xp = namespace(y)
     start = loss.initial_intercept(y, w) - (w * offset).sum(axis=-1, keepdims=True)
-    if loss.quadratic:
+    if loss.structure.quadratic:
         return start
     ones = xp.ones((1, offset.shape[-1]), y.dtype)
     eps = xp.finfo(y.dtype).eps

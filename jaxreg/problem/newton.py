@@ -35,7 +35,7 @@ def hessian(
         result = matmul(columns * curvature[..., outputs, :], columns.mT) * (
             outputs[:, None] == outputs
         )
-    if loss.couples_predictors:
+    if loss.structure.couples_predictors:
         result = result - loss.hessian_correction(eta, y, w, columns, outputs)
     return result
 
@@ -46,7 +46,7 @@ def pseudo_inverse(matrix: Array, loss: Loss, n_outputs: int) -> Array:
     if size == 1:
         return ratio(1.0, matrix)
     diagonal = abs(xp.diagonal(matrix, axis1=-2, axis2=-1))[..., None]
-    if loss.relative_outputs:
+    if loss.structure.relative_outputs:
         # Moving all outputs alike changes nothing. Give that direction curvature, since rounding
         # would not leave it exactly none.
         column = np.arange(size) % (size // n_outputs)
@@ -66,7 +66,7 @@ def newton_step(loss: Loss, eta: Array, y: Array, w: Array, rows: Array, columns
     xp = namespace(eta, columns)
     k, m = eta.shape[-2], columns.shape[-2]
     gradient = matmul(rows, columns.mT)
-    if loss.quadratic:  # all outputs and lambdas share one Hessian
+    if loss.structure.quadratic:  # all outputs and lambdas share one Hessian
         return -matmul(gradient, pseudo_inverse(matmul(columns * w, columns.mT), loss, 1))
     stacked = xp.concatenate([columns] * k, axis=-2)
     inverse = pseudo_inverse(hessian(loss, eta, y, w, stacked, np.repeat(np.arange(k), m)), loss, k)

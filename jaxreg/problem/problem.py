@@ -1,25 +1,18 @@
 """The smooth part of the objective, for every fold at once."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import (
-    Array,
-    as_floats,
-    is_concrete,
-    is_traced,
-    lane_sum,
-    namespace,
-    pytree,
-    ratio,
-    static,
-)
-from jaxreg.designs import Design, Matrix, SparseMatrix, make_design, typical_rows
+from jaxreg.backend import Array, as_floats, lane_sum, matmul, namespace, pytree, ratio, static
 from jaxreg.losses import Loss
+from jaxreg.operators import Design, Matrix, make_design, typical_rows
 from jaxreg.problem.intercept import best_intercept
+from jaxreg.tracing import is_concrete, is_traced
 
 
 @pytree
@@ -27,6 +20,15 @@ class Problem:
     """A design, a response and a loss. A fold is a row of `weights`.
 
     Solvers work on the design's centred and scaled columns; `in_original_units` converts back.
+    Coefficients have shape (folds, lambdas, outputs, features).
+
+    Examples:
+        >>> class Peek(jaxreg.solvers.WorkingSet):
+        ...     def solve(self, problem, penalty, init, settings):
+        ...         print(problem.curvature.ravel())
+        ...         return super().solve(problem, penalty, init, settings)
+        >>> fit = jaxreg.fit([[0], [4]], [0, 1], jaxreg.lasso(0.1), solver=Peek())
+        [4.]
     """
 
     design: Design
@@ -41,6 +43,9 @@ class Problem:
     null_curvature: Array
     fit_intercept: bool = static()
     standardize: bool = static()
+    # For least squares, once they have been formed (grams.py):
+    correlation: Array = None  # the negative gradient at zero
+    grams: Array = None  # (folds, features, features)
 
     @property
     def n_folds(self) -> int:
@@ -57,7 +62,7 @@ class Problem:
     @property
     def intercept_moves(self) -> bool:
         """Whether the intercept depends on the coefficients. For least squares it does not."""
-        return self.fit_intercept and not self.loss.quadratic
+        return self.fit_intercept and not self.loss.structure.quadratic
 
     @property
     def curvature(self) -> Array:
@@ -65,32 +70,66 @@ class Problem:
         variance = self.design.variance
         xp = namespace(variance)
         varies = variance > 0
+        if xp is np and varies.all():
+            return self.null_curvature * variance
         logs = lane_sum(xp.log(xp.where(varies, variance, 1)))
         typical = xp.exp(ratio(logs, lane_sum(varies.astype(variance.dtype))))
         return self.null_curvature * xp.where(varies, variance, typical)
 
     def predict(self, coef: Array, intercept: Array) -> Array:
-        eta = self.design.dot(coef) + intercept
+        """The linear predictor, of shape (folds, lambdas, outputs, rows)."""
+        eta = self.design.dot(coef, intercept)
         return eta if self.offset is None else eta + self.offset
 
     def gradient(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
         """The loss gradient in the coefficients and in the intercept."""
-        eta = self.predict(coef, intercept)
+        return self.gradient_at(self.predict(coef, intercept))
+
+    def gradient_at(self, eta: Array) -> tuple[Array, Array]:
         rows = self.weights * self.loss.derivative(eta, self.y, self.weights)
         return self.design.transpose_dot(rows), rows.sum(axis=-1, keepdims=True)
+
+    def gram_neg_grad(self, coef: Array) -> Array:
+        """The negative gradient of least squares, from the `grams` and not from the rows."""
+        flat = coef.reshape(len(coef), -1, coef.shape[-1])
+        return self.correlation - matmul(flat, self.grams).reshape(coef.shape)
+
+    def null_fit(self, n_lams: int = 1) -> tuple[Array, Array]:
+        """The coefficients and the intercept of the fit without features, for each lambda."""
+        xp, shape = namespace(self.null_intercept), (self.n_folds, n_lams, self.n_outputs)
+        coef = xp.zeros((*shape, self.design.n_features), self.null_intercept.dtype)
+        return coef, self.null_intercept + coef[..., :1]
 
     def in_original_units(self, coef: Array, intercept: Array) -> tuple[Array, Array]:
         design = self.design
         intercept = intercept + self.y_shift - design.at_mean_row(coef)
-        if self.loss.relative_outputs:
+        if self.loss.structure.relative_outputs:
             intercept = intercept - intercept.mean(axis=-2, keepdims=True)
         return coef / design.scale, intercept if self.fit_intercept else 0 * intercept
 
     def select(self, folds: Any) -> Self:
         """Keep some folds, by a slice or an index array."""
         names = ("raw_weights", "weights", "null_intercept", "null_objective", "null_curvature")
-        chosen = {name: getattr(self, name)[folds] for name in names}
+        fields = {name: getattr(self, name) for name in (*names, "correlation", "grams")}
+        chosen = {name: field[folds] for name, field in fields.items() if field is not None}
         return dataclasses.replace(self, design=self.design.select(folds), **chosen)
+
+    def with_loss(self, loss: Loss | None) -> Self:
+        """`loss` may have numbers for each lambda, with the four axes of coefficients."""
+        return self if loss is None else dataclasses.replace(self, loss=loss)
+
+    def at(self, lams: Any) -> Self:
+        """Keep some lambdas' loss. An index of shape (folds, lambdas) gives each fold its own."""
+        return self.map_lanes(lambda leaf: leaf[0, lams] if np.ndim(lams) > 1 else leaf[:, lams])
+
+    def map_lanes(self, change: Callable[[Array], Array]) -> Self:
+        """Change each of the loss's numbers that varies with lambda."""
+        leaves, structure = jax.tree.flatten(self.loss)
+        varies = [np.ndim(leaf) == 4 and leaf.shape[1] > 1 for leaf in leaves]
+        changed = (
+            change(leaf) if flag else leaf for leaf, flag in zip(leaves, varies, strict=True)
+        )
+        return self.with_loss(jax.tree.unflatten(structure, changed)) if any(varies) else self
 
     def is_valid(self) -> Array:
         """Whether the data are free of NaN, infinities and negative weights."""
@@ -121,13 +160,15 @@ def make_problem(
     rows that are fitted or scored, if some are neither.
     """
     xp = np if is_concrete((matrix, y, raw_weights, offset, loss)) else jnp
-    centre = fit_intercept or not loss.has_intercept  # such a loss ignores any shift of eta
-    fit_intercept = fit_intercept and loss.has_intercept
+    centre = (
+        fit_intercept or not loss.structure.has_intercept
+    )  # such a loss ignores any shift of eta
+    fit_intercept = fit_intercept and loss.structure.has_intercept
     sample = typical_rows(raw_weights)
     known = typical_rows(np.ones((1, matrix.shape[0]))) if is_traced(sample) else np.asarray(sample)
 
     y_shift: Array = np.zeros((n_outputs, 1), dtype)
-    if loss.residual_only:
+    if loss.structure.residual_only:
         if offset is not None and (is_traced(y) or not is_traced(offset)):
             y, offset = y - offset, None
         if fit_intercept and xp is jnp and not is_traced(y):
@@ -139,10 +180,10 @@ def make_problem(
 
     x_shift = None
     if xp is jnp:
-        if centre and namespace(matrix.values) is np:
+        if centre and matrix.in_numpy:
             matrix, x_shift = matrix.shifted(known, by_column=False)
-        elif centre and counted is not None and isinstance(matrix, SparseMatrix):
-            matrix, x_shift = matrix.shifted_in(counted)
+        elif centre and counted is not None:
+            matrix, x_shift = matrix.shifted_in(counted) or (matrix, None)
         matrix, sample = as_floats(matrix, jnp, dtype), jnp.asarray(sample)
     y, raw_weights, offset, loss = as_floats((y, raw_weights, offset, loss), xp, dtype)
     weights = raw_weights / raw_weights.sum(axis=1, keepdims=True)
@@ -158,12 +199,14 @@ def make_problem(
     eta = eta + intercept
     objective = loss.null_scale(eta, y, weights)
     curvature = loss.model_curvature(eta, y, weights, 0.0)
-    if loss.relative_outputs:  # each output's own share of the normalization
+    if loss.structure.relative_outputs:  # each output's own share of the normalization
         curvature = curvature * (1 - curvature)
     curvature = lane_sum(weights * curvature) / n_outputs
     # A response that the intercept fits perfectly leaves only rounding to measure gaps against.
     limits = xp.finfo(y.dtype)
-    noise = limits.eps * (lane_sum(weights * eta * eta) if loss.residual_only else curvature)
+    noise = limits.eps * (
+        lane_sum(weights * eta * eta) if loss.structure.residual_only else curvature
+    )
     objective = xp.maximum(objective, xp.maximum(limits.eps**0.25 * noise, limits.tiny**0.75))
     return Problem(
         design,
@@ -185,3 +228,24 @@ def _less_median(y: Array, sample: Array) -> tuple[Array, Array]:
     xp = namespace(y, sample)
     median = xp.sort(xp.asarray(y)[:, sample], axis=1)[:, len(sample) // 2, None]
     return y - median, median
+
+
+def in_double_precision(problem: Problem) -> Problem:
+    """Widen a problem. Moments are recomputed, since Gram matrices need them exact."""
+    if problem.dtype == np.float64:
+        return problem
+    usual = problem.at(slice(-1, None))
+    wide = make_problem(
+        as_floats(problem.design.matrix, np, np.float64),
+        *as_floats((problem.y, problem.raw_weights, problem.offset, usual.loss), np, np.float64),
+        dtype=np.dtype(np.float64),
+        n_outputs=problem.n_outputs,
+        fit_intercept=problem.fit_intercept or not problem.loss.structure.has_intercept,
+        standardize=problem.standardize,
+    )
+    return dataclasses.replace(
+        wide,
+        loss=as_floats(problem.loss, np, np.float64),
+        y=wide.y + wide.y_shift,
+        null_intercept=wide.null_intercept + wide.y_shift,
+    )

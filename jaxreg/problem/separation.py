@@ -61,7 +61,7 @@ def _unrestrained(
     problem: Problem, penalty: Penalty, coef: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The coefficients that could each grow for free, and the lanes that could as a whole."""
-    if penalty.coupling == "entry":
+    if penalty.structure.coupling == "entry":
         proximal = penalty.proximal_map(1 / problem.curvature)
         loose = (coef != 0) & (proximal(coef) == coef) & (proximal(_FAR * coef) == _FAR * coef)
         return loose, np.zeros(coef.shape[:2], bool)

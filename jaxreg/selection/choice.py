@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jaxreg.backend import Array, is_traced, namespace, ratio
+from jaxreg.backend import Array, namespace, ratio
 from jaxreg.fitting.notices import why_unbounded
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.losses import Loss
 from jaxreg.problem import Status
 from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.validation import Validation
+from jaxreg.tracing import is_traced, surely
 
 # Looking beyond the grid is worth advising only for more than this share of a standard error.
 _NEGLIGIBLE_GAIN = 0.01
@@ -90,7 +91,7 @@ def choose(
 
 def check_some_exist(status: Array, loss: Loss, message: str = _NO_FIT) -> None:
     """Refuse to choose if each candidate diverges in some fold, the first axis of `status`."""
-    if not is_traced(status) and (status == Status.UNBOUNDED).any(axis=0).all():
+    if surely((status == Status.UNBOUNDED).any(axis=0).all()):
         raise ValueError(message.format(why=why_unbounded(loss)))
 
 

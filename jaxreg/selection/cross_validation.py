@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, is_traced, namespace
+from jaxreg.backend import Array, namespace
 from jaxreg.devices import on_automatic_axes
 from jaxreg.fitting.conventions import CONVENTIONS
-from jaxreg.fitting.families import positions
 from jaxreg.fitting.job import LAST_FOLD
 from jaxreg.fitting.notices import warn
 from jaxreg.fitting.options import explains_keywords, options_among
+from jaxreg.fitting.paths import choose_lams, path_request, solving_order
 from jaxreg.fitting.precision import computation
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.losses import LossLike
@@ -22,7 +22,9 @@ from jaxreg.selection.choice import Trials, choose, grid_points
 from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.scores import is_score_function
 from jaxreg.selection.validation import Validation
+from jaxreg.solvers.base import Solver
 from jaxreg.solvers.solution import Request, Solution
+from jaxreg.tracing import is_traced, surely
 from jaxreg.typing import ArrayLike, Folds, NDArray, ScoreLike
 
 
@@ -69,7 +71,7 @@ def cross_validate(
     offset: ArrayLike | None = None,
     fit_intercept: bool = True,
     standardize: bool = False,
-    solver: str = "auto",
+    solver: str | Solver = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> CrossValidation:
@@ -122,12 +124,12 @@ def cross_validate(
         )
         families = [functools.partial(family, **point) if point else family for point in points]
         xp = namespace(job.problem.y)
-        grids = [job.lams(each, lams, n_lams, min_ratio) for each in families]
-        order, back = job.strongest_first(families[0], grids[0])
+        grids = [choose_lams(job, each, lams, n_lams, min_ratio) for each in families]
+        order, back = solving_order(job, families[0], grids[0])
         grids = [each[order] for each in grids]
-        penalties = list(map(job.many_lanes, families, grids))
+        requests = [path_request(job, *each) for each in zip(families, grids, strict=True)]
         with job.progress(len(points) * len(order)):
-            curves = _curves(job, list(map(Request, penalties, map(positions, grids))))
+            curves = _curves(job, requests)
         fields = list(zip(*curves, strict=True))[:4]
         trials = Trials._make(xp.stack(field, axis=1) for field in fields)
 
@@ -135,8 +137,8 @@ def cross_validate(
             return _refit(job, families[i], grids[i], curves[i].all_rows, back, *chosen)
 
         result = choose(job, axes, xp.stack(grids), back, trials, refit)
-        job.warn(trials.status, trials.gap, trials.n_iter, penalties[0])
-        if not is_traced(result.at_edge) and result.at_edge:
+        job.warn(trials.status, trials.gap, trials.n_iter, requests[0].penalty)
+        if surely(result.at_edge):
             at_top = bool(result.lam_min == result.path.lams.max())
             _warn_of_edge(at_top, default_grid=lams is None)
         return job.deliver(result)
@@ -158,7 +160,7 @@ def cv_score(
     offset: ArrayLike | None = None,
     fit_intercept: bool = True,
     standardize: bool = False,
-    solver: str = "auto",
+    solver: str | Solver = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> NDArray:
@@ -219,7 +221,7 @@ def _check_grid(grid: Mapping[str, Any] | None) -> dict[str, list[Any]]:
 def _curves(job: Validation, requests: list[Request]) -> list[_Curve]:
     """One curve for each request. The compiled plan solves many of them together."""
     curves = []
-    for batch in job.solver.batches(list(map(job.started, requests))):
+    for batch in job.session.batches(list(map(job.started, requests))):
         joined, n_lams = _curve(job, batch), len(batch.lams) // batch.n_paths
         for lams in (slice(i, i + n_lams) for i in range(0, len(batch.lams), n_lams)):
             reports = (field[:, lams] for field in joined[:-1])
@@ -239,7 +241,7 @@ def _curve(job: Validation, request: Request) -> _Curve:
 
     if job.mode.transformed:
         return digest(np.arange(job.n_folds + 1), job.solve(request))
-    *fields, all_rows = zip(*job.solver.solve_in_groups(request, digest), strict=True)
+    *fields, all_rows = zip(*job.session.solve_in_groups(request, digest), strict=True)
     return _Curve._make([*map(np.concatenate, fields), all_rows[-1]])
 
 

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxreg.backend import Array, is_concrete, is_traced, namespace, stop_gradient
+from jaxreg.backend import Array, namespace, stop_gradient
 from jaxreg.fitting.alignment import check_row_order
 from jaxreg.fitting.inputs import Data
 from jaxreg.labels import as_labels, distinct_labels
+from jaxreg.tracing import is_concrete, is_traced
 
 
 class Folds(NamedTuple):

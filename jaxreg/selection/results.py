@@ -5,10 +5,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.backend import is_traced, pytree, static
+from jaxreg.backend import pytree, static
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.fitting.summaries import Summarized, Summary
 from jaxreg.storage import Stored
+from jaxreg.tracing import is_traced
 from jaxreg.typing import ArrayLike, NDArray
 
 
@@ -59,6 +60,11 @@ class CrossValidation(Summarized, Stored):
     @property
     def grid(self) -> dict[str, Any]:
         return dict(zip(self.grid_names, self.grid_values, strict=True))
+
+    @property
+    def solver(self) -> tuple[str, ...]:
+        """The names of the methods that fitted `path`."""
+        return self.path.solver
 
     def predict(self, X: ArrayLike, offset: ArrayLike | None = None) -> NDArray:
         """The predictions of `best`: see `Fit.predict`."""

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import get_scorer
 
-from jaxreg.backend import is_traced
+from jaxreg.tracing import is_traced
 
 
 class EchoRegressor(RegressorMixin, BaseEstimator):

@@ -29,7 +29,7 @@ class Score(NamedTuple):
 
 
 def _errors(held: HeldOut) -> Array:
-    errors = held.loss.mean(held.eta) - held.y
+    errors = held.loss.prediction(held.eta) - held.y
     return namespace(errors).where(held.weights > 0, errors, 0)
 
 
@@ -43,7 +43,7 @@ def _mae(held: HeldOut) -> Array:
 
 def _deviance(held: HeldOut) -> Array:
     loss, eta, y, weights, training = held
-    if not loss.couples_rows:
+    if not loss.structure.couples_rows:
         return loss.deviance(eta, y, weights)
     # A small fold's own risk sets are too small to trust. Score what its rows add to the partial
     # likelihood of the training rows instead (Verweij and van Houwelingen, 1993).
@@ -61,7 +61,7 @@ def _misclassification(held: HeldOut) -> Array:
 def _auc(held: HeldOut) -> Array:
     """For several classes, the mean over classes of each against the rest."""
     xp = namespace(held.eta)
-    eta = held.eta if len(held.y) == 1 else held.loss.mean(held.eta)
+    eta = held.eta if len(held.y) == 1 else held.loss.prediction(held.eta)
     areas = area_under_curve(eta, held.y * held.weights, (1 - held.y) * held.weights)
     defined = ~xp.isnan(areas)
     return ratio(lane_sum(xp.where(defined, areas, 0)), lane_sum(defined), otherwise=xp.nan)
@@ -82,11 +82,11 @@ def _r2(held: HeldOut) -> Array:
 
 
 def _has_means(loss: Loss) -> bool:
-    return not loss.couples_rows
+    return not loss.structure.couples_rows
 
 
 def _classifies(loss: Loss) -> bool:
-    return loss.takes_labels
+    return loss.structure.takes_labels
 
 
 _BY_NAME = {
@@ -98,7 +98,7 @@ _BY_NAME = {
         Score("r2", _r2, True, _has_means),
         Score("misclassification", _misclassification, suits=_classifies),
         Score("auc", _auc, True, _classifies),
-        Score("c_index", _c_index, True, lambda loss: loss.couples_rows),
+        Score("c_index", _c_index, True, lambda loss: loss.structure.couples_rows),
         # scikit-learn's commonest names, in a form that JAX can transform
         Score("neg_mean_squared_error", lambda held: -_mse(held), True, _has_means),
         Score("neg_mean_absolute_error", lambda held: -_mae(held), True, _has_means),
@@ -112,7 +112,7 @@ _BY_NAME = {
 def resolve_score(score: Any, greater_is_better: bool | None, data: Data, x64: bool) -> Score:
     """`x64` is the mode that a user's function runs in."""
     if score is None:
-        score = "mse" if data.loss.quadratic else "deviance"
+        score = "mse" if data.loss.structure.quadratic else "deviance"
     if isinstance(score, str) and score in _BY_NAME:
         found = _BY_NAME[score]
         if not found.suits(data.loss):
@@ -149,7 +149,7 @@ def _from_scikit_learn(score: Any, data: Data) -> ScoreFunction:
         f"score must be one of {list(_BY_NAME)}, a function, or with scikit-learn installed one of "
         f"its scorers, not {score!r}"
     )
-    if not (isinstance(score, str) or callable(score)) or data.loss.couples_rows:
+    if not (isinstance(score, str) or callable(score)) or data.loss.structure.couples_rows:
         raise unknown
     try:
         from jaxreg.selection.scorers import score_function

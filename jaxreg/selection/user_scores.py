@@ -5,10 +5,11 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from jaxreg.backend import Array, is_traced, is_transformed, lane_max, namespace, ratio
+from jaxreg.backend import Array, lane_max, namespace, ratio
 from jaxreg.fitting.inputs import Data
 from jaxreg.forks import gate
 from jaxreg.losses import Loss
+from jaxreg.tracing import eagerly, is_traced, is_transformed
 
 ScoreFunction = Callable[..., Array]
 
@@ -22,7 +23,7 @@ def in_lanes(
     def one(mean: Array, weights: Array) -> Array:
         return function(y, _as_given(mean, squeeze), sample_weight=weights)
 
-    means, weights = loss.mean(eta), ratio(w, lane_max(w))[:, 0, 0]
+    means, weights = loss.prediction(eta), ratio(w, lane_max(w))[:, 0, 0]
     if namespace(means) is not np:
         return jax.vmap(jax.vmap(one, (0, None)))(means, weights)[..., None, None]
     with jax.enable_x64(x64), gate.computing(False):  # no fork waits for a user's code
@@ -42,12 +43,12 @@ def rewards_accuracy(function: ScoreFunction, data: Data, x64: bool) -> bool:
     """
     y, weights = _example(data)
     target = y
-    if data.loss.couples_rows:  # a risk, which should fall with the time
+    if data.loss.structure.couples_rows:  # a risk, which should fall with the time
         target = np.exp(-np.argsort(np.argsort(y[:1])) / len(weights))
     null = np.average(target, axis=1, weights=weights, keepdims=True) + 0 * target
     ranks = np.argsort(np.argsort(target))
     reverse = np.take_along_axis(np.sort(target)[:, ::-1], ranks, axis=1)
-    if data.loss.relative_outputs:
+    if data.loss.structure.relative_outputs:
         reverse = np.roll(target, 1, axis=0)
 
     def score(prediction: np.ndarray) -> float:
@@ -55,7 +56,7 @@ def rewards_accuracy(function: ScoreFunction, data: Data, x64: bool) -> bool:
         value = function(*given, sample_weight=weights)
         return np.nan if is_traced(value) else float(value)
 
-    with jax.core.eval_context() if is_transformed() else jax.enable_x64(x64):
+    with eagerly() if is_transformed() else jax.enable_x64(x64):
         # Mixing also keeps probabilities and rates inside the range that a deviance accepts.
         poor = 0.98 * null + 0.01 * (reverse + target[:, target[0].argmax(), None])
         return score(0.99 * target + 0.01 * null) > score(poor)
@@ -68,8 +69,8 @@ def _example(data: Data) -> tuple[np.ndarray, np.ndarray]:
     if is_traced(y):
         k, n = y.shape
         y = np.linspace(1, 2, n) * np.ones((k, 1))
-        if data.loss.takes_labels:
+        if data.loss.structure.takes_labels:
             y = 1.0 * (np.arange(n) % max(k, 2) == np.arange(k)[:, None])
-        elif data.loss.couples_rows:
+        elif data.loss.structure.couples_rows:
             y[1] = 1
     return y[:, weights > 0], weights[weights > 0]

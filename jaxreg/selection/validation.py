@@ -6,19 +6,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, in_dtype, is_concrete, namespace, ratio
-from jaxreg.derivatives.host_linear import HostLinear
-from jaxreg.designs import Design
+from jaxreg.backend import Array, as_floats, in_dtype, namespace, ratio
 from jaxreg.devices import program, to_host
 from jaxreg.fitting.inputs import check_data
 from jaxreg.fitting.job import Job
 from jaxreg.fitting.options import Options
 from jaxreg.fitting.precision import Mode
 from jaxreg.losses import Loss
+from jaxreg.operators import Design
 from jaxreg.problem import Problem
 from jaxreg.selection.folds import make_folds
 from jaxreg.selection.scores import HeldOut, Score, resolve_score
 from jaxreg.solvers.solution import Solution
+from jaxreg.tracing import is_concrete
+from jaxreg.tracing.host_linear import HostLinear
 
 
 class _Rows(NamedTuple):
@@ -68,7 +69,7 @@ class Validation(Job):
         The fold of all rows is skipped. A fold with no held-out weight scores NaN.
         """
         count = min(len(solution.coef), self.n_folds - first)
-        problem = self.solver.problem
+        problem = self.session.problem
         design = (
             problem.design if solution.columns is None else problem.design.take(solution.columns)
         )
@@ -77,7 +78,7 @@ class Validation(Job):
         folds = slice(first, first + count)
         if not is_concrete((solution, problem)):
             traced = (
-                self._scores_through_host if self.solver.data_on_host else self._scores_on_device
+                self._scores_through_host if self.session.data_on_host else self._scores_on_device
             )
             return traced(problem, solution, folds)
         if self.score.built_in and not self.data.on_cpu:
@@ -86,7 +87,7 @@ class Validation(Job):
         for i in np.flatnonzero(self._totals[folds]):
             fold = slice(first + i, first + i + 1)
             design, rows = problem.design.select(fold), self._rows(fold)
-            whole = problem.loss.couples_rows and self.score.name == "deviance"
+            whole = problem.loss.structure.couples_rows and self.score.name == "deviance"
             kept = np.arange(design.n_rows) if whole else np.flatnonzero(rows.held_out)
             if self.data.on_cpu and not whole:
                 product = design.take_rows(kept).dot(coef[i : i + 1])
@@ -108,19 +109,21 @@ class Validation(Job):
         return score(self.score, loss, product, intercept, rows)
 
     def _scores_on_device(self, problem: Problem, solution: Solution, folds: slice) -> Array:
-        plan, dtype = self.solver.compiled, self.data.dtype
+        placement, dtype = self.data.matrix.placement, self.data.dtype
         fits = in_dtype((problem.loss, problem.design.select(folds), *solution[:2]), dtype)
         rows = in_dtype(self._rows(folds), dtype)
-        rows = _Rows._make([*plan.placement.put(rows[:-1], rows=True), rows.y_shift])
-        at_once = min(plan.sizes.lams_to_score_at_once(), solution.coef.shape[1])
+        rows = _Rows._make([*placement.put(rows[:-1], rows=True), rows.y_shift])
+        at_once = min(self.session.sizes.lams_to_score_at_once(), solution.coef.shape[1])
         score = _compiled_path_scores if self.score.built_in else _path_scores
         return score(self.score, at_once, *fits, rows)
 
     def _rows(self, folds: slice) -> _Rows:
-        problem, data = self.solver.problem, self.data
+        problem, data = self.session.problem, self.data
         training, held_out = problem.raw_weights[folds], self._held_out[folds]
         of_residuals = self.score.built_in and (data.offset is None or self.score.name != "r2")
-        if of_residuals and data.loss.residual_only:  # so a large mean of y is never rounded
+        if (
+            of_residuals and data.loss.structure.residual_only
+        ):  # so a large mean of y is never rounded
             return _Rows(problem.y, None, held_out, training, np.zeros(()))
         return _Rows(data.response.y, data.offset, held_out, training, problem.y_shift)
 

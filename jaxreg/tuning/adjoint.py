@@ -11,11 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array
-from jaxreg.derivatives import implicit
-from jaxreg.derivatives.fits import fixed_point_step
-from jaxreg.derivatives.support_solve import ProxJacobian, SupportSystem, probes
+from jaxreg.derivatives.on_host import FixedPoint
+from jaxreg.derivatives.support_solve import ProxJacobian, probes
 from jaxreg.penalties import Penalty
-from jaxreg.problem import Problem
+from jaxreg.problem import Problem, composite
 from jaxreg.solvers.solution import Solution
 
 
@@ -38,26 +37,20 @@ def penalty_gradient(
     problem: Problem, penalty: Penalty, solution: Solution, partials: Partials
 ) -> list[np.ndarray]:
     """The total derivative in each leaf of `penalty`."""
-    coef, intercept = solution[:2]
-    step = fixed_point_step(problem.curvature, penalty.convex)
-    point = coef - step * problem.gradient(coef, intercept)[0]
+    coef, fixed = solution.coef, FixedPoint(problem, penalty, *solution[:2])
     size = padded_size(coef.size, 4096, 4)
     entries = jax.tree.map(
-        lambda a: np.resize(np.broadcast_to(a, coef.shape), (1, 1, 1, size)), (penalty, point, step)
+        lambda a: np.resize(np.broadcast_to(a, coef.shape), (1, 1, 1, size)),
+        (penalty, fixed.point, fixed.step),
     )
     in_penalty, in_point = jax.tree.map(
         lambda a: np.asarray(a).ravel()[: coef.size].reshape(coef.shape), _prox_slopes(*entries)
     )
 
-    def joined(values: np.ndarray, last: Array) -> np.ndarray:
-        return np.concatenate([values, np.broadcast_to(last, (*values.shape[:-1], 1))], axis=-1)
-
     blocks = np.arange(coef.shape[-1] + 1)
-    jacobian = ProxJacobian(joined(in_point, 1)[None], probes(blocks, coef.shape[-2], True), blocks)
-    step = joined(step, 1 / problem.null_curvature if problem.intercept_moves else 1)
-    system = SupportSystem(problem, problem.predict(coef, intercept), step, jacobian)
-    transposed, root = implicit.inverse_maps(system.hessian, system.invert)[1], np.sqrt(step)
-    adjoint = (transposed(root * joined(partials.coef, partials.intercept)) / root)[..., :-1]
+    jacobian = ProxJacobian(in_point[None], probes(blocks, coef.shape[-2], True), blocks)
+    inverse = fixed.linearize(jacobian, solution.status)
+    adjoint = inverse.transposed(composite.join(partials.coef, partials.intercept))
 
     totals = jax.tree.map(lambda slopes: adjoint * slopes, in_penalty)
     if partials.penalty is not None:

@@ -49,10 +49,10 @@ def make_criterion(
     if callable(kind):
         return Criterion("criterion", job, _of_fit(job, kind), n_rows)
     loss = job.data.loss
-    if job.data.response.n_outputs > 1 or loss.couples_rows:
+    if job.data.response.n_outputs > 1 or loss.structure.couples_rows:
         raise ValueError(f"criterion={kind!r} needs one response and independent rows: use 'cv'")
     if kind == "sure":
-        if not loss.quadratic:
+        if not loss.structure.quadratic:
             raise ValueError(f"criterion='sure' needs the squared loss, not {loss}")
         sure = Leverages(job, _sure, number(noise_variance, "noise_variance"))
         return Criterion("SURE", job, sure.loss, n_rows, partials=sure.partials)
@@ -67,7 +67,7 @@ class _Folds(Validation):
     @property
     def scores_the_loss(self) -> bool:
         """Whether the score is a multiple of the loss on the held-out rows."""
-        squares = self.score.name == "mse" and self.data.loss.quadratic
+        squares = self.score.name == "mse" and self.data.loss.structure.quadratic
         return self.score.built_in and (squares or self.score.name == "deviance")
 
     def partials(self, solution: Solution) -> Partials:
@@ -79,7 +79,7 @@ class _Folds(Validation):
             weights = weights[:, None, None]
             return np.where(weights > 0, weights * loss.derivative(eta, problem.y, weights), 0)
 
-        if loss.couples_rows:
+        if loss.structure.couples_rows:
             rows = slopes(problem.raw_weights + self._held_out) - slopes(problem.raw_weights)
         else:
             rows = slopes(self._held_out)

@@ -12,11 +12,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, is_concrete, lane_sum, matmul, namespace, stop_gradient
+from jaxreg.backend import Array, as_floats, lane_sum, matmul, namespace, stop_gradient
 from jaxreg.fitting.job import Job
 from jaxreg.losses import Loss
 from jaxreg.penalties import Penalty
 from jaxreg.solvers.solution import Solution
+from jaxreg.tracing import is_concrete
 from jaxreg.tuning.adjoint import Partials, padded_size
 
 _WINDOW = 0.15  # in standard errors of a coefficient
@@ -75,7 +76,11 @@ class Leverages:
         self._both = _compiled_both if compiles else _both
 
     def loss(self, penalty: Penalty, solution: Solution) -> Array:
-        if penalty.coupling != "entry" or len(penalty.pieces) > 1 or penalty.smooth:
+        if (
+            penalty.structure.coupling != "entry"
+            or len(penalty.pieces) > 1
+            or penalty.structure.smooth
+        ):
             raise ValueError(
                 "criterion 'loo' and 'sure' need a penalty that acts on each coefficient alone, "
                 f"not {penalty}: use 'cv'"

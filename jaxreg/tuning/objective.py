@@ -9,12 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, is_concrete, is_traced, stop_gradient
+from jaxreg.backend import Array, as_floats, stop_gradient
 from jaxreg.derivatives.fits import solve_differentiably
 from jaxreg.fitting.job import Job
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Status
 from jaxreg.solvers.solution import Request, Solution
+from jaxreg.tracing import is_concrete, is_traced
 from jaxreg.tuning.adjoint import penalty_gradient
 from jaxreg.tuning.criteria import Criterion
 from jaxreg.tuning.space import Space
@@ -72,7 +73,7 @@ class Objective:
         if is_concrete(known):
             known = as_floats(known, np, np.float64)
         # A nonconvex fit depends on its start, so it takes the same way as in `fit`.
-        request = Request(known, np.ones(1), warm if penalty.convex else None)
+        request = Request(known, np.ones(1), warm if penalty.structure.convex else None)
         return self.criterion.job.started(request)
 
     def _loss(self, params: Any) -> tuple[Array, Solution]:
@@ -84,7 +85,7 @@ class Objective:
     def _traced_loss(self, params: Any, warm: Solution | None) -> tuple[Array, Solution]:
         penalty = self._scored_penalty(params)
         request = self._request(penalty, warm)._replace(penalty=penalty)
-        solution = solve_differentiably(self.criterion.job.solver, request)
+        solution = solve_differentiably(self.criterion.job.session, request)
         return self.criterion.loss(penalty, solution), solution
 
     def _loss_and_slopes(self, params: Any) -> tuple[tuple[Array, Solution], Any]:
@@ -142,5 +143,9 @@ class Objective:
 
 
 def _is_separable_on_host(job: Job, penalty: Penalty) -> bool:
-    on_host = job.solver.data_on_host and job.solver.uses_host(penalty)
-    return on_host and penalty.coupling == "entry" and not any(t.smooth for t in penalty.terms)
+    on_host = job.session.data_on_host and penalty.structure.portable
+    return (
+        on_host
+        and penalty.structure.coupling == "entry"
+        and not any(t.structure.smooth for t in penalty.terms)
+    )

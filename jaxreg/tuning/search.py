@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Literal
 import jax
 import numpy as np
 
-from jaxreg.closures import trace
 from jaxreg.fitting.notices import ConvergenceWarning, warn
 from jaxreg.fitting.options import Options, check_count, explains_keywords, options_among
 from jaxreg.fitting.precision import computation
@@ -18,6 +17,8 @@ from jaxreg.losses import LossLike
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.parameters import number
 from jaxreg.selection.validation import Validation
+from jaxreg.solvers.base import Solver
+from jaxreg.tracing.closures import trace
 from jaxreg.tuning.criteria import make_criterion
 from jaxreg.tuning.descent import Descent
 from jaxreg.tuning.objective import Objective, Trial
@@ -61,7 +62,7 @@ def tune(
     offset: ArrayLike | None = None,
     fit_intercept: bool = True,
     standardize: bool = False,
-    solver: str = "auto",
+    solver: str | Solver = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> Tuned:

@@ -6,7 +6,7 @@ import scipy.sparse
 from problems import H, Y, correlated
 
 import jaxreg
-from jaxreg.derivatives.conjugate_gradient import conjugate_gradient
+from jaxreg.linalg.conjugate_gradient import conjugate_gradient
 
 X, y = correlated(30, 8)
 GROUPS = [0, 1, 0, 1, 2, 2, 3, 3]

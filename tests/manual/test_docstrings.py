@@ -17,7 +17,7 @@ matplotlib.use("Agg")
 
 PUBLIC = {
     f"{module.__name__}.{name}": value
-    for module in (jaxreg, jaxreg.losses, jaxreg.estimators, jaxreg.plot)
+    for module in (jaxreg, jaxreg.losses, jaxreg.solvers, jaxreg.estimators, jaxreg.plot)
     for name in module.__all__
     if inspect.isfunction(value := getattr(module, name)) or inspect.isclass(value)
 }

@@ -7,7 +7,8 @@ import pytest
 
 matplotlib.use("Agg")
 
-EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
+FOLDER = Path(__file__).parents[2] / "examples"
+EXAMPLES = sorted([*FOLDER.glob("*.py"), *FOLDER.glob("extending/*.py")])
 
 # What the manual says that each example shows, in terms of its variables.
 LESSONS = {

@@ -217,8 +217,8 @@ def test_traced_numbers_are_judged_under_jit(name):
 
 
 @pytest.mark.parametrize("name", ["mcp", "scad", "lq 0.5"])
-def test_the_tangent_has_the_slope_of_a_nonconvex_penalty(name):
+def test_the_majorizer_has_the_slope_of_a_nonconvex_penalty(name):
     family, value = NONCONVEX[name]
-    tangent, sizes = family(0.5).tangent(POINT), abs(POINT)
+    majorizer, sizes = family(0.5).majorizer(POINT), abs(POINT)
     slopes = (value(sizes + 1e-6, 0.5) - value(sizes - 1e-6, 0.5)) / 2e-6
-    assert_allclose([tangent(unit) for unit in np.eye(P)], slopes, atol=1e-8)
+    assert_allclose([majorizer(unit) for unit in np.eye(P)], slopes, atol=1e-8)

@@ -494,8 +494,34 @@ def test_true_coefficients_are_matched_by_name():
     assert_allclose(by_name, in_order)
 
 
-def test_a_penalty_that_overwhelms_the_default_huber_delta_is_pointed_out():
+@pytest.mark.parametrize("outlier", [0, 50])
+@pytest.mark.parametrize("lam", [1e-3, 0.01, 0.1, 0.5])
+def test_a_penalty_stronger_than_the_noise_shrinks_a_default_huber_fit_as_usual(lam, outlier):
     y = G[:, 0] + 0.01 * G[::-1, 1]
-    assert_allclose(jr.fit(G, y, jr.lasso(1e-3), loss="huber").coef[0], 1, atol=0.01)
-    with pytest.warns(UserWarning, match="default Huber delta"):
-        jr.fit(G, y, jr.lasso(0.01), loss="huber")
+    spoiled = y + outlier * (np.arange(300) % 20 == 0)
+    fit = jr.fit(G, spoiled, jr.lasso(lam), loss="huber")
+    assert_allclose(fit.coef, jr.fit(G, y, jr.lasso(lam)).coef, atol=0.01 + 0.3 * lam)
+    slopes = np.clip(spoiled - fit.predict(G), -fit.loss.delta, fit.loss.delta)
+    assert_allclose(G[:, 0] @ slopes / 300, lam, rtol=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore::jaxreg.GridEdgeWarning")
+@pytest.mark.parametrize("solver", ["auto", "fista"])
+def test_every_entry_point_gives_a_lambda_the_same_default_huber_delta(solver, x64):
+    y, options = CONTAMINATED - 0.9 * (T - G[:, 0] + G[:, 1]), {"loss": "huber", "solver": solver}
+    cv = jr.cross_validate(G, y, jr.lasso, n_lams=8, min_ratio=1e-3, cv=3, **options)
+    path = jr.path(G, y, jr.lasso, cv.lams[::-1], **options)
+    assert not cv.path.coef[0].any() and cv.path.coef[1].any()
+    assert_allclose(path.coef[::-1], cv.path.coef, atol=1e-4)
+    for i in (1, 3, 7):
+        fit = jr.fit(G, y, jr.lasso(cv.lams[i]), **options)
+        assert_allclose(fit.coef, cv.path[i].coef, atol=1e-4)
+        assert_allclose(fit.loss.delta, cv.path[i].loss.delta, rtol=1e-4)
+    assert_allclose(fit.loss.delta, cv.path.loss.delta)
+
+    def score(lam):
+        return jr.cv_score(G, y, jr.lasso(lam), cv=3, **options)
+
+    lam = float(cv.lams[2])
+    assert_allclose(score(lam), cv.mean[2], rtol=1e-4)
+    assert_allclose(jax.grad(score)(lam), (score(lam + 1e-6) - score(lam - 1e-6)) / 2e-6, rtol=1e-3)

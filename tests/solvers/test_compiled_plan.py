@@ -13,7 +13,7 @@ from sklearn.model_selection import ShuffleSplit, TimeSeriesSplit
 
 import jaxreg as jr
 from jaxreg.devices import Placement
-from jaxreg.solvers.compiled import driver, sizes
+from jaxreg.solvers.first_order import driver, sizes
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxreg.GridEdgeWarning")
 
@@ -80,8 +80,8 @@ def test_grid_points_may_differ_in_kind():
 
 def test_slots_are_refilled_and_the_last_slow_fits_get_few(rounds, monkeypatch):
     X, y = correlated(120, 400, correlation=0.9)
-    monkeypatch.setitem(sizes.APPETITES, "cpu", sizes.Appetite(flops=1e6, lanes=48))
-    monkeypatch.setitem(sizes.APPETITES, "accelerator", sizes.APPETITES["cpu"])
+    monkeypatch.setitem(sizes.SATURATIONS, "cpu", sizes.Saturation(flops=1e6, lanes=48))
+    monkeypatch.setitem(sizes.SATURATIONS, "accelerator", sizes.SATURATIONS["cpu"])
     lams = np.append(np.geomspace(2, 0.3, 59), 0.003)
     cv = jr.cross_validate(X, y, jr.lasso, lams, cv=2, solver="fista")
     assert cv.converged and cv.n_iter[-1] > 10 * np.median(cv.n_iter)

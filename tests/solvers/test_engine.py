@@ -1,4 +1,4 @@
-"""The CPU engine's own machinery: the tableau, its ways out, shared Grams and cancellation."""
+"""The CPU engine's own machinery: the tableau, its ways out, and cancellation."""
 
 import threading
 import time
@@ -10,11 +10,10 @@ from numpy.testing import assert_allclose
 
 import jaxreg
 from jaxreg import threads
-from jaxreg.designs import DenseMatrix
-from jaxreg.solvers.host import engine, grams, path
-from jaxreg.solvers.host.block import Block
-from jaxreg.solvers.host.pivoting import exchange, homotopy
-from jaxreg.solvers.host.pivoting.tableau import Tableau
+from jaxreg.solvers import WorkingSet, engine
+from jaxreg.solvers.lasso_path import homotopy
+from jaxreg.solvers.quadratic import pivoting
+from jaxreg.solvers.quadratic.tableau import Tableau
 
 
 def regression(n, p, kind="factor", seed=0):
@@ -42,19 +41,11 @@ def net(l1_ratio, weights=None):
     return lambda lam: jaxreg.elastic_net(lam, l1_ratio, weights)
 
 
-@pytest.fixture
-def rounds(monkeypatch):
-    """The calls that fell to the general rounds."""
-    calls, solve = [], Block.solve
-    monkeypatch.setattr(Block, "solve", lambda *args: calls.append(1) or solve(*args))
-    return calls
-
-
 def test_a_tableau_follows_sweeps_and_new_features():
     rng = np.random.default_rng(0)
     columns = rng.standard_normal((2, 22, 40))
     gram = columns[:, :18] @ columns[:, :18].mT
-    tableau, ridge = Tableau(gram, 22, rough=False), np.full((2, 1, 20), 0.5)
+    tableau, ridge = Tableau(gram, 22, single=False), np.full((2, 1, 20), 0.5)
     tableau.sweep(np.tile(np.arange(18) < 12, (2, 1, 1)), ridge[..., :18])
     columns[:, 17] = columns[:, 21]
     tableau.replace(np.tile([17, 18, 19], (2, 1)), columns[:, 17:20] @ columns[:, :20].mT)
@@ -72,11 +63,11 @@ def test_a_tableau_follows_sweeps_and_new_features():
 @pytest.mark.parametrize("l1_ratio", [1.0, 0.5])
 @pytest.mark.parametrize("kind", ["factor", "duplicates", "units"])
 @pytest.mark.parametrize("shape", [(80, 20), (300, 130), (40, 90), (60, 400), (320, 700)])
-def test_pivoting_alone_solves_a_path(shape, kind, l1_ratio, rounds):
+def test_pivoting_alone_solves_a_path(shape, kind, l1_ratio):
     X, y = regression(*shape, kind)
     fits = jaxreg.path(X, y, net(l1_ratio), min_ratio=3e-3)
     assert violation(X, y, fits, l1_ratio) < 1e-6
-    assert not rounds
+    assert set(fits.solver) <= {"BlockPivoting", "LARS"}
 
 
 @pytest.mark.parametrize("shape", [(80, 20), (300, 200), (60, 400)])
@@ -88,10 +79,11 @@ def test_uneven_and_zero_weights_on_a_coarse_grid(shape):
         assert violation(X, y, fits, l1_ratio, weights) < 1e-6
 
 
-def test_the_rounds_take_over_from_a_support_far_wider_than_the_rows(rounds):
+def test_working_sets_take_over_from_a_support_far_wider_than_the_rows():
     X, y = regression(30, 1500)
     fits = jaxreg.path(X, y, net(0.01), n_lams=30, min_ratio=1e-3)
-    assert rounds
+    assert fits[0].solver == ("BlockPivoting",)
+    assert "WorkingSet" in fits[-1].solver
     assert violation(X, y, fits, 0.01) < 1e-6
 
 
@@ -100,31 +92,18 @@ def test_the_rounds_take_over_from_a_support_far_wider_than_the_rows(rounds):
     ("module", "limit", "value", "shape"),
     [
         (homotopy, "_ROOM", 0, (80, 300)),
-        (exchange, "_MAX_ITER", 3, (80, 300)),
-        (engine, "_GRAM_ENTRIES", 0, (150, 40)),
+        (pivoting, "_MAX_ITER", 3, (80, 300)),
+        (engine, "_GRAM_ENTRIES", 0, (100, 60)),
     ],
 )
-def test_each_way_out_gives_the_scores_of_the_rounds(module, limit, value, shape, monkeypatch):
+def test_each_way_out_gives_the_scores_of_working_sets(module, limit, value, shape, monkeypatch):
     X, y = regression(*shape)
-    with monkeypatch.context() as patch:
-        patch.setattr(path, "net_rates", lambda *_: None)
-        expected = jaxreg.cross_validate(X, y, jaxreg.lasso, n_lams=30, cv=7, tol=1e-9)
+    options = {"n_lams": 30, "cv": 7, "tol": 1e-9}
+    expected = jaxreg.cross_validate(X, y, jaxreg.lasso, solver=WorkingSet(), **options)
     monkeypatch.setattr(module, limit, value)
-    found = jaxreg.cross_validate(X, y, jaxreg.lasso, n_lams=30, cv=7, tol=1e-9)
+    found = jaxreg.cross_validate(X, y, jaxreg.lasso, **options)
     assert found.converged
     assert_allclose(found.scores, expected.scores, rtol=1e-4)
-
-
-def test_the_shared_gram_stays_right_as_it_forgets(monkeypatch):
-    monkeypatch.setattr(grams, "_ALWAYS_KEPT", 0)
-    rng = np.random.default_rng(0)
-    X, weights = rng.standard_normal((20, 2000)), rng.random(20)
-    shared = grams.SharedGram(DenseMatrix(X), weights)
-    for _ in range(12):
-        wanted = np.sort(rng.choice(2000, 150, replace=False))
-        shared.include(wanted)
-        shared.read(wanted, wanted, found := np.empty((150, 150)))
-        assert_allclose(found, X[:, wanted].T * weights @ X[:, wanted], atol=1e-12)
 
 
 def test_an_interrupt_stops_the_other_workers():

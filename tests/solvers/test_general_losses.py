@@ -10,14 +10,15 @@ from oracles import cox_loss
 from problems import correlated, fixed, seeds
 
 import jaxreg as jr
-from jaxreg.designs import SparseMatrix
 from jaxreg.fitting.precision import computation
 from jaxreg.losses.functions import running_sum
+from jaxreg.operators import SparseMatrix
 from jaxreg.penalties import lanes
-from jaxreg.solvers.host.effort import Effort
-from jaxreg.solvers.host.hessians import MatrixFree
-from jaxreg.solvers.host.products.budget import ProductBudget
-from jaxreg.solvers.host.products.orthants import conjugate_gradients
+from jaxreg.solvers import auto
+from jaxreg.solvers.quadratic.base import QuadraticTerm, Start
+from jaxreg.solvers.quadratic.hessians import MatrixFree
+from jaxreg.solvers.quadratic.projected_cg import ProjectedCG
+from jaxreg.solvers.quadratic.tolerance import Tolerance
 from jaxreg.tuning.criteria import make_criterion
 from jaxreg.tuning.objective import Objective
 from jaxreg.tuning.space import Space
@@ -56,7 +57,7 @@ def violation(coef, gradient, threshold, lower=-np.inf, upper=np.inf):
 
 @pytest.fixture
 def products_only(monkeypatch):
-    monkeypatch.setattr(ProductBudget, "allowance", lambda *_: 10_000)
+    monkeypatch.setattr(auto, "hessian_forms", lambda *_: [MatrixFree])
 
 
 @pytest.mark.parametrize("seed", seeds(12))
@@ -72,8 +73,9 @@ def test_conjugate_gradients_reach_the_minimum_over_singular_hessians_and_bounds
     penalty = lanes.single_lane(jr.lasso(0.05, weights) + jr.ridge(1, rates) + jr.box(lower, upper))
     start = penalty.proximal_map(1e-9)(rng.standard_normal((1, 3, 1, 30)))
     hessian = MatrixFree(lambda v: v @ gram, np.diag(gram))
-    effort = Effort(np.full((1, 3, 1, 1), 1e-9), np.ones(1), np.diag(gram), 0, 5000)
-    outcome = conjugate_gradients(hessian, penalty, start, linear - start @ gram, effort)
+    tolerance = Tolerance(np.full((1, 3, 1, 1), 1e-9), np.ones(1), np.diag(gram), 0, 5000)
+    method = ProjectedCG(hessian, penalty, Start(start, start, start), tolerance)
+    outcome = method.improve(QuadraticTerm(hessian, linear), start, None, tolerance)
     gradient = outcome.coef @ gram - linear + rates * outcome.coef
     assert violation(outcome.coef, gradient, 0.05 * weights, lower, upper) < 1e-8
 
@@ -97,7 +99,7 @@ def test_sparse_folds_by_products_equal_dense_folds(monkeypatch, loss):
     X, signal = counts(120, 150)
     options = {"loss": loss, "cv": 3, "n_lams": 8, "min_ratio": 0.05, "standardize": True}
     dense = jr.cross_validate(X.toarray(), response(loss, signal), jr.elastic_net, **options)
-    monkeypatch.setattr(ProductBudget, "allowance", lambda *_: 10_000)
+    monkeypatch.setattr(auto, "hessian_forms", lambda *_: [MatrixFree])
     sparse = jr.cross_validate(X, response(loss, signal), jr.elastic_net, **options)
     assert_allclose(sparse.scores, dense.scores, rtol=1e-3)
     assert_allclose(sparse.best.coef, dense.best.coef, atol=1e-6)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from problems import correlated
 
 import jaxreg as jr
-from jaxreg.solvers.compiled import driver
+from jaxreg.solvers.first_order import driver
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -1,0 +1,48 @@
+"""The derivative rule in NumPy, for a change in the penalty alone. Nothing compiles for X."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxreg.backend import Array
+from jaxreg.derivatives import implicit
+from jaxreg.derivatives.support_solve import ProxJacobian, SupportSystem
+from jaxreg.penalties import Penalty
+from jaxreg.problem import Problem, composite
+from jaxreg.tracing.host_linear import HostLinear
+
+
+class FixedPoint:
+    """A solution as ``coef = prox(point, step)``. The caller differentiates that prox with JAX."""
+
+    def __init__(
+        self, problem: Problem, penalty: Penalty, coef: Array, intercept: Array, dtype: Any = float
+    ) -> None:
+        self._problem, self._eta = problem, problem.predict(coef, intercept)
+        metric = np.exp(penalty.block_mean(np.log(problem.curvature)))
+        self.step = implicit.fixed_point_step(metric, penalty.structure.convex, dtype)
+        self.point = coef - self.step * problem.gradient_at(self._eta)[0]
+
+    def linearize(self, jacobian: ProxJacobian, status: np.ndarray) -> HostLinear:
+        """From the prox's change at a fixed `point` to that of the coefficients and the intercept.
+
+        The responses in `jacobian` are for the coefficients alone.
+        """
+        problem, (responses, colours, _) = self._problem, jacobian
+        passes = np.arange(len(responses)).reshape(-1, 1, 1, 1, 1) == colours[:, -1:]
+        jacobian = jacobian._replace(responses=composite.join(np.asarray(responses), passes))
+        step = composite.join(
+            self.step, 1 / problem.null_curvature if problem.intercept_moves else 1
+        )
+        system, root = SupportSystem(problem, self._eta, step, jacobian), np.sqrt(step)
+        forward, transposed = implicit.inverse_maps(system.hessian, system.invert)
+        return HostLinear(
+            lambda change: implicit.unless_failed(
+                root * forward(composite.join(change, 0.0) / root), status
+            ),
+            lambda weights: implicit.unless_failed(transposed(root * weights) / root, status)[
+                ..., :-1
+            ],
+            self.point.shape,
+            (*self.point.shape[:-1], self.point.shape[-1] + 1),
+        )

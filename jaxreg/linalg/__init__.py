@@ -1,0 +1,1 @@
+"""Linear algebra over stacks of matrices, which knows nothing of regression."""

@@ -1,0 +1,49 @@
+"""Inverses of stacks of positive definite matrices, by the blocked Cholesky factorization.
+
+With A = L L', the inverse is V' V for V = inv(L) (Golub and Van Loan, 2013, section 4.2).
+"""
+
+import numpy as np
+
+_PANEL = 32
+
+
+def inverse_cholesky(matrices: np.ndarray) -> np.ndarray:
+    """The inverse of the lower Cholesky factor of each matrix. Overwrites `matrices`.
+
+    Working in panels leaves nearly everything to matrix products, which are several times faster
+    than NumPy's inverse, keep float32, and release the interpreter lock.
+    """
+    m = matrices.shape[-1]
+    inverse, upper = np.zeros(matrices.shape, matrices.dtype), matrices
+    for start in range(0, m, _PANEL):
+        stop = min(start + _PANEL, m)
+        left, rows = upper[:, :start, start:stop].mT, matrices[:, start:stop, start:]
+        if start:
+            rows = rows - left @ upper[:, :start, start:]
+        corner = inverse[:, start:stop, start:stop]
+        corner[:] = np.linalg.inv(np.linalg.cholesky(rows[..., : stop - start]))
+        upper[:, start:stop, stop:] = corner @ rows[..., stop - start :]
+        left = -corner @ left
+        for first in range(0, start, 3 * _PANEL):  # skips the zeros above the diagonal
+            columns = slice(first, min(first + 3 * _PANEL, start))
+            np.matmul(
+                left[..., first:],
+                inverse[:, first:start, columns],
+                out=inverse[:, start:stop, columns],
+            )
+    return inverse
+
+
+def invert(matrices: np.ndarray) -> np.ndarray:
+    """Invert a stack of positive definite matrices, overwriting it."""
+    m = matrices.shape[-1]
+    if m <= 2 * _PANEL:
+        return np.linalg.inv(matrices)
+    half, result = inverse_cholesky(matrices), matrices
+    for start in range(0, m, 2 * _PANEL):
+        rows = slice(start, start + 2 * _PANEL)
+        lower = half[:, start:, : rows.stop]
+        np.matmul(half[:, start:, rows].mT, lower, out=result[:, rows, : rows.stop])
+        result[:, :start, rows] = result[:, rows, :start].mT
+    return result

@@ -1,0 +1,56 @@
+"""A user's operator, known only by its products in JAX."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.backend import Array, as_floats, in_dtype, namespace, static
+from jaxreg.operators.base import Operator
+from jaxreg.operators.matrix import Matrix
+from jaxreg.tracing import eagerly, is_concrete, is_traced
+from jaxreg.tracing.closures import call_detached
+
+
+class ImplicitMatrix(Matrix):
+    """It stores no entries, so its `values` are empty and only carry the dtype."""
+
+    operator: Operator
+    shape: tuple[int, int] = static()
+
+    @classmethod
+    def of(cls, operator: Operator) -> Self:
+        leaves = jax.tree.leaves(operator)
+        if not all(is_traced(leaf) or np.isfinite(leaf).all() for leaf in leaves):
+            raise ValueError(f"X, a {type(operator).__name__}, holds NaN or an infinite value")
+        floats = [
+            leaf.dtype for leaf in leaves if getattr(leaf, "dtype", np.dtype(int)).kind == "f"
+        ]
+        dtype = np.result_type(*floats) if floats else np.float64
+        n, p = map(int, operator.shape)
+        return cls(np.zeros((0, 0), dtype), operator, (n, p))
+
+    @property
+    def cost(self) -> int:
+        return int(self.operator.cost)
+
+    def dot(self, coef: Array) -> Array:
+        return self._apply(type(self.operator).dot, coef)
+
+    def transpose_dot(self, vectors: Array) -> Array:
+        return self._apply(type(self.operator).transpose_dot, vectors)
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        return self._apply(type(self.operator).moments, weights)
+
+    def _apply(self, method: Callable[..., Any], vectors: Array) -> Any:
+        if namespace(vectors) is not np or not is_concrete(self.operator):
+            return _compiled(method, as_floats(self.operator, jnp, vectors.dtype), vectors)
+        with eagerly():
+            result = _compiled(method, *in_dtype((self.operator, vectors * 1.0), self.dtype))
+        return jax.tree.map(np.array, result)
+
+
+_compiled = jax.jit(call_detached, static_argnums=0)

@@ -1,0 +1,186 @@
+"""The only dispatch: which methods run, and in which order.
+
+Problems and penalties declare their structure, and solvers say what they support. What is left is
+a matter of speed, never of the answer. Each crossover names the benchmark case that set it.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxreg import threads
+from jaxreg.penalties import Penalty
+from jaxreg.penalties.on_host import can_run_on_host
+from jaxreg.problem import Problem
+from jaxreg.solvers.base import Solver
+from jaxreg.solvers.first_order.sizes import Sizes
+from jaxreg.solvers.first_order.solver import FISTA, ISTA
+from jaxreg.solvers.lasso_path.solver import BlockPivoting
+from jaxreg.solvers.prox_newton.solver import ProxNewton
+from jaxreg.solvers.quadratic.active_set import ActiveSet
+from jaxreg.solvers.quadratic.augmented_lagrangian import AugmentedLagrangian
+from jaxreg.solvers.quadratic.base import Method
+from jaxreg.solvers.quadratic.douglas_rachford import DouglasRachford
+from jaxreg.solvers.quadratic.gradient import ProximalGradient
+from jaxreg.solvers.quadratic.hessians import Factored, Gram, MatrixFree
+from jaxreg.solvers.quadratic.multiscale import MultiscaleSplitting
+from jaxreg.solvers.quadratic.pivoted import Pivoting
+from jaxreg.solvers.quadratic.projected_cg import ProjectedCG
+from jaxreg.solvers.quadratic.subproblem import Subproblem
+from jaxreg.solvers.quadratic.tolerance import Tolerance
+from jaxreg.solvers.responses import one_response
+from jaxreg.solvers.spectral import Spectral
+from jaxreg.solvers.working_set.solver import WorkingSet
+
+_BY_NAME = {"auto": None, "ista": ISTA(), "fista": FISTA()}
+
+_SPARSE = 0.1  # the density under which products beat a stored Hessian (imdb, knex)
+_PRODUCT_SIZE = 200  # but not for working sets smaller than this (imdb's first lambdas)
+_PIVOTED_SIZE = 150  # beyond this, splitting's matrix products beat pivoting (golub, spam)
+_PIVOTING_STEPS = 1000  # pivoting cannot stop halfway, so a smaller max_iter rules it out
+_THREADED_ENTRIES = 100_000  # for a smaller X, threads only fight over the interpreter (veteran)
+_MAX_CYCLES = 8  # of splitting, before the working set and the step sizes are reconsidered
+_NEWTON_SIZE = 3000  # the largest support to factorize for a single lane
+_ALWAYS_AFFORDABLE = 2**23  # array entries
+_MAX_DENSE = 2**25  # entries of the dense columns that a coupled Hessian is formed from
+
+
+def resolve(solver: Any) -> Solver | None:
+    """Turn the ``solver=`` argument into an object, or None for "auto"."""
+    if isinstance(solver, Solver):
+        return solver
+    if not isinstance(solver, str) or solver not in _BY_NAME:
+        raise ValueError(
+            f"solver must be one of {tuple(_BY_NAME)} or an object such as "
+            f"jaxreg.solvers.FISTA(), not {solver!r}"
+        )
+    return _BY_NAME[solver]
+
+
+def suits_numpy(problem: Problem, penalty: Penalty, eager: bool) -> bool:
+    """A user's loss or penalty calls JAX, which is safe from NumPy only outside a callback."""
+    if eager:
+        return can_run_on_host(penalty)
+    return penalty.structure.portable and problem.loss.structure.portable
+
+
+def compiled_solver(asked: Solver | None, numpy_is_usable: bool) -> Solver | None:
+    """The solver that runs in JAX, or None if NumPy does the work. It is known while tracing."""
+    if asked is None:
+        return None if numpy_is_usable else FISTA()
+    if not (asked.compiled or numpy_is_usable):
+        raise ValueError(
+            f"solver={asked} computes in NumPy. It needs X as a matrix on the CPU, and takes a "
+            "custom loss or a separable custom penalty only outside jit, vmap and grad."
+        )
+    return asked if asked.compiled else None
+
+
+class Plan(NamedTuple):
+    solvers: list[Solver]  # each takes the lanes that the ones before it left uncertified
+    uses_grams: bool
+    n_threads: int
+    splits_responses: bool  # whether each response is solved by itself
+
+
+def choose(
+    asked: Solver | None, problem: Problem, penalty: Penalty, n_lams: int, max_iter: int
+) -> Plan:
+    """How to solve a concrete problem in NumPy."""
+    matrix, quadratic = problem.design.matrix, problem.loss.structure.quadratic
+    (n, p), k = matrix.shape, problem.n_outputs
+    # A whole Gram costs about as much as checking p / 6 lanes against the rows (tall).
+    tall = quadratic and p <= n and p * p <= max(4 * matrix.cost, 2**20)
+    uses_grams = tall and (problem.grams is not None or p <= 200 + 6 * n_lams * problem.n_folds)
+
+    general, splits = WorkingSet() if quadratic else ProxNewton(), False
+    if asked is not None:
+        if not asked.supports(problem, penalty):
+            raise ValueError(f"solver={asked} does not support this penalty with this loss and X")
+        solvers = [asked]
+    elif Spectral().supports(problem, penalty):
+        solvers, uses_grams = [Spectral(), general], tall
+    else:
+        separable = penalty.structure.coupling == "entry" and penalty.structure.portable
+        splits = quadratic and k > 1 and separable and not uses_grams
+        each = [(problem, penalty)]
+        each = [one_response(problem, penalty, i) for i in range(k)] if splits else each
+        # Pivoting keeps dense copies of its columns.
+        pivots = max_iter >= _PIVOTING_STEPS and (
+            uses_grams or matrix.density > _SPARSE or n <= 500
+        )
+        pivots = pivots and all(BlockPivoting().supports(*pair) for pair in each)
+        solvers = [BlockPivoting(), general] if pivots else [general]
+
+    # Each thread repeats the overhead of calls, and only one at a time can pay it (riboflavin).
+    size = matrix.cost / 10 + 8 * p * p if uses_grams else matrix.cost * min(n / 500, 1)
+    size *= k / (1 if penalty.structure.convex else 5) / _THREADED_ENTRIES
+    most = 1 if size <= 1 else 2 + int(size**0.5 / 2) if quadratic else math.inf
+    n_threads = int(min(threads.available(), most)) if most > 1 else 1
+    return Plan(solvers, uses_grams, n_threads, splits)
+
+
+def compiled_uses_grams(problem: Problem, sizes: Sizes, n_fits: int) -> bool:
+    """Forming them costs as much as p / 2 iterations of one fit, of which there are dozens."""
+    matrix, (n, p) = problem.design.matrix, (sizes.n_rows, sizes.n_features)
+    if not (problem.loss.structure.quadratic and matrix.forms_grams) or matrix.in_numpy:
+        return False
+    entries = sizes.n_folds * p * p
+    n_lanes = max(sizes.n_folds * n_fits * sizes.n_outputs, sizes.saturation.lanes // 4)
+    fits_memory = (3 * entries + sizes.cost // 4) * sizes.itemsize < sizes.free_bytes / 2
+    return p <= min(n, 100 * n_lanes) and entries <= 2 * sizes.cost and fits_memory
+
+
+def hessian_forms(problem: Problem, penalty: Penalty, size: int) -> list[type]:
+    """The forms to try in turn for a working set's Hessian in `size` coefficients."""
+    matrix, loss = problem.design.matrix, problem.loss.structure
+    n, room = matrix.shape[0], max(_ALWAYS_AFFORDABLE, 2 * matrix.cost)
+    one_output = loss.quadratic or problem.n_outputs == 1  # responses share one Hessian
+    diagonal = one_output and not loss.couples_predictors
+    if problem.grams is not None:
+        return [Gram]
+    if not diagonal and size * n >= _MAX_DENSE:
+        return [MatrixFree]
+    stored = Factored if one_output and size > 2 * n and size * n <= room else Gram
+    if stored is Gram and size * size > 2 * room:
+        return [MatrixFree]
+    # On dense columns, which are correlated, a lasso's support settles too slowly for products
+    # (spam, bikeshare). Ridge has no support to find.
+    form = penalty.coordinatewise() if size > _PRODUCT_SIZE else None
+    if form and (matrix.density < _SPARSE or (form.is_ridge and stored is Gram)):
+        return [MatrixFree, stored]
+    return [stored]
+
+
+def inner_methods(subproblem: Subproblem, tolerance: Tolerance) -> Iterator[type[Method]]:
+    """The methods for a working set's quadratic. Each goes on from where the last one stopped."""
+    hessian, penalty, stalls = subproblem.hessian, subproblem.penalty, tolerance.stalls
+    n_folds, n_lams, k, m = subproblem.coef.shape
+    if isinstance(hessian, MatrixFree):
+        yield ProjectedCG if ProjectedCG.supports(hessian, penalty) else ProximalGradient
+        return
+    # Splitting crawls on overlapping groups, and on groups whose columns differ greatly in scale.
+    patience = 1 + (len(penalty.pieces) == 1) + (k * m > 150) + (k * m > 600)
+    if stalls >= patience and k * m <= 2500 and AugmentedLagrangian.supports(hessian, penalty):
+        yield AugmentedLagrangian
+        return
+    if tolerance.multiscale:
+        yield MultiscaleSplitting
+        return
+    # From one Newton step to the next, the support hardly changes.
+    near = subproblem.is_newton_step and not stalls and tolerance.max_iter >= _PIVOTING_STEPS
+    if near and k == 1 and m <= _PIVOTED_SIZE and Pivoting.supports(hessian, penalty):
+        yield Pivoting
+    # A cycle of splitting works on every lane, and Newton steps only on the unfinished ones. Switch
+    # once splitting has touched as many entries as their supports' systems hold (MCP, SCAD).
+    has_newton = ActiveSet.supports(hessian, penalty)
+    for cycles in range(_MAX_CYCLES):
+        if has_newton and (cycles > 1 or stalls):
+            support = np.count_nonzero(subproblem.coef, axis=-1).max()
+            spent = n_folds * n_lams * m * (cycles + 10 * stalls**3)
+            if support <= _NEWTON_SIZE and subproblem.n_unfinished * support**2 < spent:
+                yield ActiveSet
+                return
+        yield DouglasRachford

@@ -1,1 +1,0 @@
-"""The accelerator's plan: ISTA or FISTA over folds, lambdas and grid points, as wide products."""

@@ -1,0 +1,1 @@
+"""ISTA and FISTA, and the queue that runs them over folds and lambdas in compiled code."""

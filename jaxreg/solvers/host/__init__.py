@@ -1,1 +1,0 @@
-"""The CPU plan: working sets and factorizations of changing size, on NumPy and BLAS."""

@@ -1,1 +1,0 @@
-"""Losses other than the squared one, by proximal Newton steps on a working set."""

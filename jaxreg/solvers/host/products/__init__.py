@@ -1,1 +1,0 @@
-"""Quadratic models that are known only by their products, for when no Hessian is worth storing."""

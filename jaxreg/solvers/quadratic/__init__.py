@@ -1,0 +1,1 @@
+"""Methods for a quadratic plus a penalty, on one working set."""

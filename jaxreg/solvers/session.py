@@ -1,0 +1,152 @@
+"""One problem's solves, eager or traced. It knows nothing of derivatives."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jaxreg.backend import Array, as_floats, in_dtype
+from jaxreg.devices import cpu_device, to_host
+from jaxreg.penalties import Penalty, lanes
+from jaxreg.problem import Problem, Status
+from jaxreg.problem.grams import with_correlation, with_grams
+from jaxreg.problem.problem import in_double_precision
+from jaxreg.solvers import auto
+from jaxreg.solvers.base import Settings, Solver, unheard
+from jaxreg.solvers.engine import Engine
+from jaxreg.solvers.first_order.batches import joined_paths
+from jaxreg.solvers.first_order.sizes import Sizes
+from jaxreg.solvers.first_order.solver import beside_rows
+from jaxreg.solvers.solution import Request, Solution, to_bits
+from jaxreg.tracing import is_concrete
+from jaxreg.tracing.callback import on_host
+
+R = TypeVar("R")
+
+
+@dataclasses.dataclass
+class Session:
+    """Keeps what one problem's solves share, such as its Gram matrices."""
+
+    problem: Problem
+    dtype: np.dtype  # of what JAX computes
+    asked: Solver | None
+    tol: float | None
+    max_iter: int | None
+    on_cpu: bool
+    eager: bool
+    progress: Callable[[int], object] = unheard
+
+    @functools.cached_property
+    def sizes(self) -> Sizes:
+        return Sizes.of(self.problem, self.dtype)
+
+    @functools.cached_property
+    def _engine(self) -> Engine:
+        return Engine(self.problem, self.asked)
+
+    @functools.cached_property
+    def _with_grams(self) -> Problem:
+        return with_grams(with_correlation(self.problem))
+
+    @functools.cached_property
+    def _reaches_numpy(self) -> bool:
+        """Traced code reaches NumPy by a callback, which needs JAX's CPU backend."""
+        return self.on_cpu and (self.eager or cpu_device() is not None)
+
+    @property
+    def data_on_host(self) -> bool:
+        """Whether products with X belong in NumPy, even under a transformation."""
+        compiled = self.asked is not None and self.asked.compiled
+        return self._reaches_numpy and not compiled and isinstance(self.problem.y, np.ndarray)
+
+    def can_use_numpy(self, penalty: Penalty) -> bool:
+        return self._reaches_numpy and auto.suits_numpy(self.problem, penalty, self.eager)
+
+    def compiled_solver(self, penalty: Penalty) -> Solver | None:
+        return auto.compiled_solver(self.asked, self.can_use_numpy(penalty))
+
+    def limits(self, penalty: Penalty) -> tuple[float, int]:
+        """The tolerance and the most iterations: the caller's, or those that suit the solver."""
+        compiled = self.compiled_solver(penalty) is not None
+        tol = 5e-5 if compiled and self.dtype != np.float64 else 1e-6
+        max_iter = self.max_iter or (200_000 if compiled else 20_000)
+        return tol if self.tol is None else self.tol, int(max_iter)
+
+    def placed(self, problem: Problem) -> Problem:
+        """The problem in the working dtype, with everything as long as X's rows beside them."""
+        return beside_rows(in_dtype(problem, self.dtype), self.problem.design.matrix.placement)
+
+    def batches(self, requests: list[Request]) -> list[Request]:
+        """The same paths in the same order, joined where solving them together is faster."""
+        if len(requests) == 1 or self.compiled_solver(requests[0].penalty) is None:
+            return requests
+        return joined_paths(requests, self.problem, self.sizes)
+
+    def solve_in_groups(
+        self, request: Request, digest: Callable[[np.ndarray, Solution], R]
+    ) -> list[R]:
+        """For concrete input: pass each group of folds and its solution through `digest`.
+
+        A compiled solver's coefficients are left on their devices.
+        """
+        if self.compiled_solver(request.penalty) is None:
+            return self._engine.solve(request, self._settings(request), digest)
+        solution = self.solve(self.problem.with_loss(request.loss), request)
+        solution = to_host(solution._replace(coef=None))._replace(coef=solution.coef)
+        folds = np.arange(self.problem.n_folds)[request.folds]
+        return [digest(folds, solution._replace(loss=request.loss))]
+
+    def solve(self, problem: Problem, request: Request) -> Solution:
+        """Solve as a JAX computation.
+
+        `problem` is this session's with the request's loss, perhaps with other tracers.
+        """
+        if (solver := self.compiled_solver(request.penalty)) is None:
+            return self._by_callback(problem, request)
+        if is_concrete(self.problem) and (
+            "_with_grams" in vars(self)
+            or auto.compiled_uses_grams(problem, self.sizes, len(request.lams))
+        ):
+            problem = self._with_grams
+        if request.folds != slice(None):
+            problem = problem.select(request.folds)
+        penalty = lanes.select(request.penalty, request.folds)
+        solution = solver.solve(problem, penalty, request.start, self._settings(request))
+        methods = np.full(solution.status.shape, to_bits([solver.name]), np.int32)
+        return solution._replace(methods=methods)
+
+    def _settings(self, request: Request) -> Settings:
+        settings = Settings(*self.limits(request.penalty), request.lams, set(), request.polish)
+        compiled = {"dtype": self.dtype, "n_paths": request.n_paths, "transformed": not self.eager}
+        return settings._replace(progress=self.progress, **compiled)  # type: ignore[arg-type]
+
+    def _by_callback(self, problem: Problem, request: Request) -> Solution:
+        shape = (len(range(problem.n_folds)[request.folds]), len(request.lams))
+        k, p = problem.n_outputs, problem.design.n_features
+        floats = [(*shape, k, p), (*shape, k, 1), shape]
+        results = [jax.ShapeDtypeStruct(each, self.dtype) for each in floats]
+        results += [jax.ShapeDtypeStruct(shape, np.int32)] * 3
+        # Neither the tracers of `request` nor this session's may outlive the trace.
+        folds, settings = request.folds, self._settings(request)._replace(positions=None)
+        numbers, asked = (request.penalty, request.lams, request.start), self.asked
+        # Compiled code may run on several threads at once, so it cannot share the engine's caches.
+        engine = self._engine if is_concrete((self.problem, problem, numbers)) else None
+
+        def run(problem: Problem, numbers: Any) -> list[Array]:
+            penalty, lams, start = as_floats(numbers, np, np.float64)
+            problem = in_double_precision(problem)
+            if not (problem.is_valid() and penalty.is_valid()):
+                nan = [np.full(each, np.nan) for each in floats]
+                return [*nan, np.full(shape, Status.INVALID), *np.zeros((2, *shape))]
+            parts = (engine or Engine(problem, asked)).solve(
+                Request(penalty, lams, start, folds, loss=problem.loss),
+                settings._replace(positions=lams),
+                lambda _, part: part.over_all_features(p),
+            )
+            return list(Solution.concatenate(parts).arrays)
+
+        return Solution(*on_host(run, results, problem, numbers))
