@@ -1,1 +1,1 @@
-"""The one derivative rule, for every solver."""
+"""The implicit rule applied to penalized regression, in JAX and on the host."""

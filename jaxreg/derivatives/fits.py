@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, as_floats, in_dtype, namespace, stop_gradient
-from jaxreg.derivatives import implicit
 from jaxreg.derivatives.on_host import FixedPoint
 from jaxreg.derivatives.support_solve import ProxJacobian, SupportSystem, probes
+from jaxreg.implicit import rule
+from jaxreg.implicit.maps import LinearMap, change_in
 from jaxreg.penalties import Penalty, lanes
-from jaxreg.problem import Problem, composite
+from jaxreg.problem import Problem, Status, composite
 from jaxreg.solvers.session import Session
 from jaxreg.solvers.solution import Request, Solution
 from jaxreg.tracing import eagerly, is_concrete
@@ -43,7 +44,7 @@ def solve_differentiably(session: Session, request: Request) -> Solution:
 
     guidance = stop_gradient((request.lams, request.start))
     parameters = (session.problem.with_loss(request.loss), request.penalty, guidance)
-    fit, report = implicit.with_derivative(solve, tangent, parameters)
+    fit, report = rule.with_derivative(solve, tangent, parameters)
     return Solution(*fit, *report)._replace(loss=request.loss)
 
 
@@ -67,7 +68,7 @@ def _colouring(penalty: Penalty, coef: Array) -> tuple[np.ndarray, np.ndarray] |
     return (colours, blocks) if colours.max() * coef.size <= _MAX_PROBE_ENTRIES else None
 
 
-def _responses(prox: implicit.LinearMap, like: Array, colours: Array, n_colours: int) -> Array:
+def _responses(prox: LinearMap, like: Array, colours: Array, n_colours: int) -> Array:
     def respond(colour: Array) -> Array:
         return prox(jnp.broadcast_to(colours == colour, like.shape).astype(like.dtype))
 
@@ -91,24 +92,25 @@ def _tangent(
     problem, penalty = chosen(parameters)
     x = composite.join(*fit)
     metric = stop_gradient(composite.metric(problem, penalty))
-    step = implicit.fixed_point_step(metric, penalty.structure.convex, metric.dtype)
+    step = rule.fixed_point_step(metric, penalty.structure.convex, metric.dtype)
 
     def gradient(parameters: Any, x: Array) -> Array:
         return composite.gradient(*chosen(parameters), x)
 
-    def proximal(parameters: Any, v: Array) -> Array:
-        return composite.proximal(composite.nonsmooth_part(chosen(parameters)[1]), v, step)
+    def proximals(parameters: Any, step: Array) -> list[LinearMap]:
+        pieces = composite.nonsmooth_part(chosen(parameters)[1]).pieces
+        return [functools.partial(composite.proximal, piece, step=step) for piece in pieces]
 
-    def factorized(system: implicit.Linearization, right: Array) -> Array:
+    def factorized(system: rule.Linearization, right: Array) -> Array:
         assert colouring is not None
         jacobian = ProxJacobian(_responses(system.prox, x, colouring[0], n_colours), *colouring)
         arguments = stop_gradient((problem, problem.predict(*fit), step, jacobian))
         result = jax.ShapeDtypeStruct(x.shape, x.dtype)
         return on_host(lambda a, r: SupportSystem(*a).invert(r), result, arguments, right)
 
-    invert = factorized if colouring else implicit.invert_iteratively
-    dx = implicit.solution_tangent(gradient, proximal, x, step, parameters, tangents, invert)
-    return composite.part(implicit.unless_failed(dx, status))
+    invert = factorized if colouring else rule.invert_iteratively
+    dx = rule.solution_tangent(gradient, proximals, x, step, parameters, tangents, invert)
+    return composite.part(rule.unless_failed(dx, status == Status.CONVERGED))
 
 
 def _tangent_on_host(
@@ -128,7 +130,7 @@ def _tangent_on_host(
     with eagerly():  # a caller's jit would otherwise stage even this concrete call
         n_colours = int(colours.max()) + 1
         responses = _prox_responses(penalty, point, step, colours[:, :-1], n_colours, folds)
-    inverse = fixed.linearize(ProxJacobian(responses, colours, blocks), status)
+    inverse = fixed.linearize(ProxJacobian(responses, colours, blocks), status == Status.CONVERGED)
     return _part(inverse(_prox_change(penalty, tangents, point, step, folds)))
 
 
@@ -148,4 +150,4 @@ def _prox_change(penalty: Penalty, tangents: Any, point: Array, step: Array, fol
     def prox(penalty: Penalty) -> Array:
         return lanes.select(penalty, slice(*folds)).proximal_map(step)(point)
 
-    return implicit.change_in(prox, penalty, tangents)
+    return change_in(prox, penalty, tangents)

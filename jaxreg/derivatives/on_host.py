@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from jaxreg.backend import Array
-from jaxreg.derivatives import implicit
 from jaxreg.derivatives.support_solve import ProxJacobian, SupportSystem
+from jaxreg.implicit import rule
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem, composite
 from jaxreg.tracing.host_linear import HostLinear
@@ -20,10 +20,10 @@ class FixedPoint:
     ) -> None:
         self._problem, self._eta = problem, problem.predict(coef, intercept)
         metric = np.exp(penalty.block_mean(np.log(problem.curvature)))
-        self.step = implicit.fixed_point_step(metric, penalty.structure.convex, dtype)
+        self.step = rule.fixed_point_step(metric, penalty.structure.convex, dtype)
         self.point = coef - self.step * problem.gradient_at(self._eta)[0]
 
-    def linearize(self, jacobian: ProxJacobian, status: np.ndarray) -> HostLinear:
+    def linearize(self, jacobian: ProxJacobian, converged: np.ndarray) -> HostLinear:
         """From the prox's change at a fixed `point` to that of the coefficients and the intercept.
 
         The responses in `jacobian` are for the coefficients alone.
@@ -35,14 +35,13 @@ class FixedPoint:
             self.step, 1 / problem.null_curvature if problem.intercept_moves else 1
         )
         system, root = SupportSystem(problem, self._eta, step, jacobian), np.sqrt(step)
-        forward, transposed = implicit.inverse_maps(system.hessian, system.invert)
-        return HostLinear(
-            lambda change: implicit.unless_failed(
-                root * forward(composite.join(change, 0.0) / root), status
-            ),
-            lambda weights: implicit.unless_failed(transposed(root * weights) / root, status)[
-                ..., :-1
-            ],
-            self.point.shape,
-            (*self.point.shape[:-1], self.point.shape[-1] + 1),
-        )
+        forward, transposed = rule.inverse_maps(system.hessian, system.invert)
+        shape = self.point.shape
+
+        def jvp(change: np.ndarray) -> np.ndarray:
+            return rule.unless_failed(root * forward(composite.join(change, 0.0) / root), converged)
+
+        def vjp(weights: np.ndarray) -> np.ndarray:
+            return rule.unless_failed(transposed(root * weights) / root, converged)[..., :-1]
+
+        return HostLinear(jvp, vjp, shape, (*shape[:-1], shape[-1] + 1))

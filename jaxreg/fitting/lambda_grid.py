@@ -222,7 +222,7 @@ def _after_step(penalty: Penalty, coef: Array, move: Array, step: Array) -> Arra
     penalty = functools.reduce(operator.add, terms)
     if len(penalty.pieces) == 1:
         return penalty.proximal_map(step)(coef + move)
-    return converge(penalty, coef + move, step, _SWEEPS)[0].point
+    return converge(penalty, coef + move, step, _SWEEPS).point
 
 
 @jax.jit

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, as_floats, pytree, stop_gradient
-from jaxreg.derivatives import implicit
 from jaxreg.fitting.notices import warn_if_unconverged
 from jaxreg.fitting.options import check_solver_options
 from jaxreg.fitting.precision import Mode, computation
+from jaxreg.implicit import rule
+from jaxreg.implicit.maps import LinearMap
 from jaxreg.optimize.placement import parts, penalties_in
 from jaxreg.optimize.stages import Report, descend
 from jaxreg.optimize.task import Task
@@ -112,7 +113,7 @@ def minimize(
         def solve(task: Task) -> tuple[Array, Report]:
             return programs.solve(method.accelerate, task, tol, np.int32(limits[1]))
 
-        flat, (status, n_iter, _) = implicit.with_derivative(solve, programs.tangent, task)
+        flat, (status, n_iter, _) = rule.with_derivative(solve, programs.tangent, task)
         if not mode.transformed and status == Status.INVALID:
             raise ValueError("fun or its gradient is not finite at x0")
         warn_if_unconverged(status, np.nan * status, n_iter, limits, None, lambda: _DOUBT)
@@ -170,10 +171,12 @@ def _tangent(
     def gradient(task: Task, x: Array) -> Array:
         return task.gradient(fun, x)
 
-    step = implicit.fixed_point_step(report.metric, task.convex, x.dtype)
-    proximal = functools.partial(Task.proximal, step=step)
-    dx = implicit.solution_tangent(gradient, proximal, x, step, task, tangents)
-    return implicit.unless_failed(dx, report.status)
+    def proximals(task: Task, step: Array) -> list[LinearMap]:
+        return [functools.partial(proximal, step=step) for proximal in task.proximals()]
+
+    step = rule.fixed_point_step(report.metric, task.convex, x.dtype)
+    dx = rule.solution_tangent(gradient, proximals, x, step, task, tangents)
+    return rule.unless_failed(dx, report.status == Status.CONVERGED)
 
 
 def _finish(fun: Detached, task: Task, flat: Array) -> tuple[Any, Array]:

@@ -12,7 +12,6 @@ from jaxreg.backend import Array
 from jaxreg.optimize.placement import map_parts, penalized_arrays, penalties_in
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.base import all_of
-from jaxreg.penalties.consensus import converged_prox
 from jaxreg.penalties.trees import prox_of_array, shared
 from jaxreg.problem import composite
 from jaxreg.tracing.closures import Detached
@@ -58,16 +57,6 @@ class Task(NamedTuple):
 
         count = max((len(pieces(each)) for each in penalties_in(self.penalties)), default=1)
         return tuple(functools.partial(proximal, k) for k in range(count))
-
-    def proximal(self, x: Array, step: Array) -> Array:
-        """The prox of all the pieces together, by iteration where it has no formula."""
-
-        def shrink(penalty: Penalty | None, array: Array, steps: Array) -> Array:
-            if penalty is None:
-                return array
-            return prox_of_array(composite.nonsmooth_part(penalty), array, steps, converged_prox)
-
-        return self._map(shrink, x, step)
 
     def evened(self, metric: Array) -> Array:
         """The metric, averaged over the coordinates that a prox couples."""

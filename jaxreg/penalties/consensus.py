@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, lane_max, lane_sum, namespace, ratio, while_loop
-from jaxreg.linalg.conjugate_gradient import conjugate_gradient
+from jaxreg.implicit.maps import LinearMap
+from jaxreg.implicit.rule import solution_tangent
 from jaxreg.penalties.base import Penalty
 
 Proximal = Callable[[Array, Array], Array]  # (point, step)
@@ -42,18 +43,18 @@ def sweep(proximals: Sequence[Proximal], v: Array, step: Array, duals: Array) ->
     return Sweep(point, stacked, duals + (stacked - point) / long)
 
 
-def converge(penalty: Penalty, v: Array, step: Array, max_sweeps: int) -> tuple[Sweep, Array]:
-    """Sweep with restarted momentum. Return the last sweep and the duals that it started from."""
+def converge(penalty: Penalty, v: Array, step: Array, max_sweeps: int) -> Sweep:
+    """Sweep with restarted momentum, until the pieces agree."""
     leaves = jax.tree.leaves(penalty)
     xp = namespace(v, step, *leaves)
     proximals = [functools.partial(_apply, piece) for piece in penalty.pieces]
 
     def advance(state: tuple[Any, ...]) -> tuple[Any, ...]:
-        count, last, _, ahead, age = state
+        count, last, ahead, age = state
         new = sweep(proximals, v, step, ahead)
         change = new.duals - last.duals
         age = xp.where(lane_sum((change * (new.duals - ahead)).sum(axis=0)) < 0, 0, age + 1)
-        return count + 1, new, ahead, new.duals + age / (age + 3) * change, age
+        return count + 1, new, new.duals + age / (age + 3) * change, age
 
     def unsettled(state: tuple[Any, ...]) -> Array:
         return (state[0] < max_sweeps) & (_disagreement(state[1], v) > _eps(v) ** 0.85).any()
@@ -61,8 +62,8 @@ def converge(penalty: Penalty, v: Array, step: Array, max_sweeps: int) -> tuple[
     lanes = np.broadcast_shapes(v.shape[:-2], *(np.shape(x)[:-2] for x in (step, *leaves)))
     v = xp.broadcast_to(v, (*lanes, *v.shape[-2:]))
     zeros = xp.zeros((len(proximals) - 1, *v.shape), v.dtype)
-    start = (0, Sweep(v, zeros + xp.inf, zeros), zeros, zeros, 0 * lane_sum(v))
-    return while_loop(xp, unsettled, advance, start)[1:3]
+    start = (0, Sweep(v, zeros + xp.inf, zeros), zeros, 0 * lane_sum(v))
+    return while_loop(xp, unsettled, advance, start)[1]
 
 
 def converged_prox(penalty: Penalty, v: Array, step: Array) -> Array:
@@ -71,7 +72,7 @@ def converged_prox(penalty: Penalty, v: Array, step: Array) -> Array:
         return _apply(penalty, v, step)
     xp = namespace(v, step, *jax.tree.leaves(penalty)) if penalty.structure.portable else jnp
     step = xp.where(step == 0, xp.finfo(v.dtype).tiny ** 0.5, step)  # sweeps divide by it
-    return (_solve if xp is np else _differentiable)(penalty, v, step)[0]
+    return (_solve if xp is np else _differentiable)(penalty, v, step)
 
 
 def _apply(piece: Penalty, v: Array, step: Array) -> Array:
@@ -86,50 +87,25 @@ def _disagreement(last: Sweep, v: Array) -> Array:
     return ratio(lane_max(abs(last.copies - last.point).max(axis=0)), lane_max(abs(v)) + 1e-30)
 
 
-def _solve(penalty: Penalty, v: Array, step: Array) -> tuple[Array, Array]:
-    """The prox, and for each piece the point that its own prox sends there."""
-    last, duals = converge(penalty, v, step, _MAX_SWEEPS)
-    xp, n_copies = namespace(last.point), len(duals)
-    others = last.copies + (v - last.copies) / n_copies - step * duals
-    anchors = xp.concatenate([others, (last.point + step * last.duals.sum(axis=0))[None]])
-    return xp.where(_disagreement(last, v) <= _eps(v) ** 0.6, last.point, xp.nan), anchors
+def _solve(penalty: Penalty, v: Array, step: Array) -> Array:
+    last = converge(penalty, v, step, _MAX_SWEEPS)
+    xp = namespace(last.point)
+    return xp.where(_disagreement(last, v) <= _eps(v) ** 0.6, last.point, xp.nan)
 
 
 _differentiable = jax.custom_jvp(_solve)
 
 
 @_differentiable.defjvp
-def _tangents(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
-    """Linearize ``x = prox_i(x + d_i)`` and ``x + sum(d_i) = v``.
+def _tangent(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+    """The prox minimizes ``||x - v||**2 / 2 + step * penalty(x)``, so the implicit rule applies."""
 
-    With Q_i the identity less the Jacobian of prox i, and r_i its tangent at a fixed point, the
-    tangent of d_i is ``Q_i e_i - r_i``, where e solves a symmetric semidefinite system.
-    """
-    (penalty, v, step), (d_penalty, d_v, d_step) = primals, tangents
-    x, anchors = _differentiable(penalty, v, step)
+    def gradient(parameters: Any, x: Array) -> Array:
+        return x - parameters[1]
 
-    def each(penalty: Penalty, points: Array, step: Array) -> Array:
-        return jnp.stack([_apply(*pair, step) for pair in zip(penalty.pieces, points, strict=True)])
+    def proximals(parameters: Any, unit: Array) -> list[LinearMap]:
+        return [piece.proximal_map(unit * parameters[2]) for piece in parameters[0].pieces]
 
-    direct = jax.jvp(lambda p, s: each(p, anchors, s), (penalty, step), (d_penalty, d_step))[1]
-    removed = jax.linearize(lambda points: points - each(penalty, points, step), anchors)[1]
-
-    def system(e: Array) -> Array:
-        moved = removed(e)
-        return removed(e - moved + moved.sum(axis=0))
-
-    right = removed(d_v + direct.sum(axis=0) - direct)
-    shares = removed(jax.lax.custom_linear_solve(system, right, _solve_stacked, symmetric=True))
-    shares = shares - direct
-    d_x = (d_v - shares.sum(axis=0)) * (1 + 0 * x)  # NaN where the prox did not converge
-    return (x, anchors), (d_x, d_x + shares)
-
-
-def _solve_stacked(system: Callable[[Array], Array], right: Array) -> Array:
-    """Conjugate gradients, with the pieces of each lane side by side."""
-
-    def product(row: Array) -> Array:
-        return jnp.concatenate(system(jnp.stack(jnp.split(row, len(right), -1))), axis=-1)
-
-    solved = conjugate_gradient(product, jnp.concatenate(right, axis=-1))
-    return jnp.stack(jnp.split(solved, len(right), -1))
+    x = _differentiable(*primals)
+    leaves = [None if t.dtype == jax.dtypes.float0 else t for t in jax.tree.leaves(tangents)]
+    return x, solution_tangent(gradient, proximals, x, jnp.ones_like(x), primals, leaves)

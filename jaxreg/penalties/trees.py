@@ -50,17 +50,14 @@ def value_of_array(penalty: "Penalty", coef: Any) -> Array:
     return penalty.value(abs(matrix) if matrix.dtype.kind == "c" else matrix).reshape(())
 
 
-def prox_of_array(penalty: "Penalty", v: Any, step: Array, prox: Any = None) -> Array:
-    """The prox, for one step or for steps that are `shared` and shaped like `v`.
-
-    ``prox(penalty, v, step)`` stands in for a penalty's own.
-    """
+def prox_of_array(penalty: "Penalty", v: Any, step: Array) -> Array:
+    """The prox, for one step or for steps that are `shared` and shaped like `v`."""
     penalty, matrix, restore = _prepare(penalty, v, step)
     xp, real = namespace(matrix), _real(matrix)
     step = xp.asarray(step, dtype=real.dtype)
     if step.ndim:
         step = _as_matrix(step)[: None if penalty.structure.coupling == "entry" else 1]
-    shrunk = prox(penalty, real, step) if prox else penalty.proximal_map(step)(real)
+    shrunk = penalty.proximal_map(step)(real)
     return restore(shrunk if real is matrix else matrix * (shrunk / real))
 
 

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 
 from jaxreg.backend import Array, namespace
 from jaxreg.penalties import Penalty, lasso
-from jaxreg.penalties.consensus import converged_prox
 from jaxreg.problem.problem import Problem
 
 
@@ -47,9 +46,8 @@ def gradient(problem: Problem, penalty: Penalty, x: Array) -> Array:
 
 
 def proximal(penalty: Penalty, x: Array, step: Array) -> Array:
-    """The prox, found by iteration for a sum that has no exact one."""
     coef, intercept = part(x)
-    return join(converged_prox(penalty, coef, part(step)[0]), intercept)
+    return join(penalty.proximal_map(part(step)[0])(coef), intercept)
 
 
 def diagonal(problem: Problem, penalty: Penalty) -> Array:

@@ -49,7 +49,7 @@ def penalty_gradient(
 
     blocks = np.arange(coef.shape[-1] + 1)
     jacobian = ProxJacobian(in_point[None], probes(blocks, coef.shape[-2], True), blocks)
-    inverse = fixed.linearize(jacobian, solution.status)
+    inverse = fixed.linearize(jacobian, solution.converged)
     adjoint = inverse.transposed(composite.join(partials.coef, partials.intercept))
 
     totals = jax.tree.map(lambda slopes: adjoint * slopes, in_penalty)

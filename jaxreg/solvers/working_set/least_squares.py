@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxreg.penalties import Penalty
+from jaxreg.problem import Problem
 from jaxreg.problem.grams import fold_grams
 from jaxreg.solvers.quadratic.base import QuadraticTerm
 from jaxreg.solvers.quadratic.hessians import Factored, Gram, Hessian, MatrixFree
@@ -15,22 +16,44 @@ from jaxreg.solvers.working_set.model import TRIAL_PRODUCTS, Improvement, Model
 # Hessian entries to solve with at once. Fewer, larger operations spare the interpreter lock.
 _BATCH_ENTRIES = 2**20
 _POOLED_ENTRIES = 2**25
+_MIXING_ROWS = 500  # mixing and gathering one fold's Gram costs about as much as this many rows
+
+
+class _Pool:
+    """The Grams of all the folds' features, formed for `count` of the folds at a time."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        columns: np.ndarray,
+        position: np.ndarray,
+        folds: np.ndarray,
+        count: int,
+    ) -> None:
+        self._problem = problem.with_design(problem.design.take(columns))
+        self._position, self._folds, self._count = position, folds, count
+        self._grams: dict[int, np.ndarray] = {}
+
+    def gram(self, fold: int, features: np.ndarray) -> np.ndarray:
+        if fold not in self._grams:
+            chosen = self._folds[self._folds >= fold][: self._count]
+            self._grams.clear()
+            self._grams.update(zip(chosen, fold_grams(self._problem.select(chosen)), strict=True))
+        own = self._position[features]
+        return self._grams[fold][own].take(own, axis=1)
 
 
 class LeastSquares(Model):
     def begin_round(self, folds: np.ndarray, penalty: Penalty, features: np.ndarray) -> int:
         problem, (n, p), m = self.problem, self.problem.design.matrix.shape, features.shape[1]
-        self._forms = self.settings.hessian_forms(problem, penalty, m)
-        # Grams of which each fold's is a part, and where folds and features are in them.
-        self._grams, self._rows, self._columns = problem.grams, np.arange(problem.n_folds), None
+        self._forms, self._pool = self.settings.hessian_forms(problem, penalty, m), None
         if problem.grams is None and self._forms == [Gram]:
-            columns, self._columns = pool(features, n_features=p)
-            size = len(columns) ** 2 * len(folds)
-            # One pass over the rows for all folds, if that spares more than mixing them costs.
-            if size * (n / len(folds) + 100) < n * m * m * len(folds) and size <= _POOLED_ENTRIES:
-                pooled = problem.select(folds)
-                self._grams = fold_grams(pooled.with_design(pooled.design.take(columns)))
-                self._rows[folds] = np.arange(len(folds))
+            columns, position = pool(features, n_features=p)
+            room = max(_POOLED_ENTRIES, 2 * problem.design.matrix.cost)
+            count = min(room // len(columns) ** 2, len(folds))
+            # One pass over the rows for several folds, if that spares more than mixing them costs.
+            if len(columns) ** 2 * (n + _MIXING_ROWS * count) < n * m * m * count:
+                self._pool = _Pool(problem, columns, position, folds, count)
         return max(_BATCH_ENTRIES // m**2, 1)
 
     def improve(
@@ -52,12 +75,13 @@ class LeastSquares(Model):
         )
 
     def _hessian(self, form: type, folds: np.ndarray, features: np.ndarray) -> Hessian:
-        if self._grams is not None:
-            if features.shape[1] == self._grams.shape[1]:
-                return Gram(self._grams[self._rows[folds]])
-            index = features if self._columns is None else self._columns[features]
-            pairs = zip(self._rows[folds], index, strict=True)
-            return Gram(np.stack([self._grams[row][i].take(i, axis=1) for row, i in pairs]))
+        grams, pairs = self.problem.grams, zip(folds, features, strict=True)
+        if self._pool is not None:
+            return Gram(np.stack([self._pool.gram(*pair) for pair in pairs]))
+        if grams is not None and features.shape[1] == grams.shape[1]:
+            return Gram(grams[folds])
+        if grams is not None:
+            return Gram(np.stack([grams[fold][own].take(own, axis=1) for fold, own in pairs]))
         design = self.problem.design.select(folds).take_per_fold(features)
         weights = self.problem.weights[folds]
         if form is MatrixFree:

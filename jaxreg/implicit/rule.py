@@ -8,7 +8,7 @@ implicit function theorem, as Bertrand et al. (2022) apply it to proximal gradie
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,10 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from jaxreg.backend import Array, namespace
+from jaxreg.implicit.maps import LinearMap, change_in
+from jaxreg.implicit.split_sums import split_tangent
 from jaxreg.linalg.conjugate_gradient import conjugate_gradient
-from jaxreg.problem import Status
 from jaxreg.tracing import is_traced
-
-LinearMap: TypeAlias = Callable[[Array], Array]
 
 
 def fixed_point_step(metric: Array, convex: bool, dtype: Any) -> Array:
@@ -28,9 +27,9 @@ def fixed_point_step(metric: Array, convex: bool, dtype: Any) -> Array:
     return (1 if convex else float(jnp.finfo(dtype).eps) ** 0.2) / metric
 
 
-def unless_failed(tangent: Array, status: Array) -> Array:
+def unless_failed(tangent: Array, converged: Array) -> Array:
     """Away from a solution the rule does not hold, and must not look as if it did."""
-    factor = namespace(tangent).where(status == Status.CONVERGED, 1, np.nan)
+    factor = namespace(tangent).where(converged, 1, np.nan)
     return tangent * factor[..., None, None].astype(tangent.dtype)
 
 
@@ -58,29 +57,26 @@ def invert_iteratively(system: Linearization, right: Array) -> Array:
     return system.prox(conjugate_gradient(system.product, system.prox(right)))
 
 
-def change_in(function: Callable[[Any], Any], parameters: Any, tangents: list[Array | None]) -> Any:
-    """The tangent of ``function(parameters)``, given one tangent (or None) for each leaf."""
-    leaves, structure = jax.tree.flatten(parameters)
-    moving = {i: tangent for i, tangent in enumerate(tangents) if tangent is not None}
-
-    def of_moving(changed: dict[int, Array]) -> Any:
-        return function(jax.tree.unflatten(structure, (dict(enumerate(leaves)) | changed).values()))
-
-    values = {i: leaves[i] for i in moving}
-    changes = {i: tangent.astype(leaves[i].dtype) for i, tangent in moving.items()}
-    return jax.jvp(of_moving, (values,), (changes,))[1]
-
-
 def solution_tangent(
     gradient: Callable[[Any, Array], Array],
-    proximal: Callable[[Any, Array], Array],
+    proximals: Callable[[Any, Array], list[LinearMap]],
     x: Array,
     step: Array,
     parameters: Any,
     tangents: list[Array | None],
     invert: Callable[[Linearization, Array], Array] = invert_iteratively,
 ) -> Array:
-    """The tangent of `x`. `gradient` and `proximal` take the parameters and a point."""
+    """The tangent of `x`, which minimizes a smooth function plus a penalty.
+
+    ``gradient(parameters, x)`` is the function's, and ``proximals(parameters, step)`` lists the
+    proxes of the penalty's pieces.
+    """
+    if len(proximals(parameters, step)) > 1:
+        return split_tangent(gradient, proximals, x, step, parameters, tangents)
+
+    def proximal(parameters: Any, v: Array) -> Array:
+        return proximals(parameters, step)[0](v)
+
     root = jnp.sqrt(step)
     direct = change_in(lambda p: proximal(p, x - step * gradient(p, x)), parameters, tangents)
     at_x, hessian = jax.linearize(lambda x: gradient(parameters, x), x)
@@ -117,7 +113,7 @@ def with_derivative(
     def solution(*values: Array) -> tuple[Array, Any]:
         return solve(jax.tree.unflatten(structure, merged(values, fixed)))
 
-    def rule(values: tuple[Array, ...], changes: tuple[Array, ...]) -> tuple[Any, Any]:
+    def jvp(values: tuple[Array, ...], changes: tuple[Array, ...]) -> tuple[Any, Any]:
         x, report = solution(*values)  # calling the wrapped function keeps higher orders right
         tangents = merged(
             [None if isinstance(t, SymbolicZero) else t for t in changes], [None] * len(fixed)
@@ -128,5 +124,5 @@ def with_derivative(
             jax.custom_derivatives.zero_from_primal(report, symbolic_zeros=True),
         )
 
-    solution.defjvp(rule, symbolic_zeros=True)
+    solution.defjvp(jvp, symbolic_zeros=True)
     return solution(*(leaf for leaf in leaves if is_traced(leaf)))

@@ -1,0 +1,1 @@
+"""Implicit differentiation of any minimizer. It knows neither regression nor penalties."""
