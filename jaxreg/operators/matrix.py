@@ -96,8 +96,10 @@ class Matrix(Operator):
         """``X' diag(weights) X`` for nonnegative weights, of shape (rows,) or (folds, rows)."""
         raise NotImplementedError
 
-    def grams(self, parts: Sequence[Part], mixes: np.ndarray, mean: Array, gain: Array) -> Array:
-        """For each fold f, ``sum_c mixes[f, c] * gram(parts[c])``, centred and scaled.
+    def grams(
+        self, parts: Sequence[Part], mixes: np.ndarray, mean: Array, gain: Array, base: Array = 0.0
+    ) -> Array:
+        """For each fold f, ``base + sum_c mixes[f, c] * gram(parts[c])``, centred and scaled.
 
         `mean` and `gain` have shape (folds, 1, features).
         """
@@ -107,16 +109,11 @@ class Matrix(Operator):
         def of_part(part: Part) -> np.ndarray:
             return (self if len(part.rows) == n else self.take_rows(part.rows)).gram(part.weights)
 
-        batch = max(_GRAM_ENTRIES // p**2, n_threads)
+        grams, batch = base, max(_GRAM_ENTRIES // p**2, n_threads)
         for first in range(0, len(parts), batch):
-            own = np.reshape(
-                threads.run(of_part, parts[first : first + batch], n_threads), (-1, p * p)
-            )
-            mixed = (mixes[:, first : first + batch] @ own).reshape(-1, p, p)
-            if first == 0:
-                grams = mixed
-            else:
-                grams += mixed
+            own = np.stack(threads.run(of_part, parts[first : first + batch], n_threads))
+            mixed = np.tensordot(mixes[:, first : first + batch], own, 1)
+            grams = np.add(mixed, grams, out=mixed) if np.ndim(grams) else mixed
         for gram, centre, unit in zip(grams, mean, gain, strict=True):
             gram -= centre.T * centre
             gram *= unit

@@ -33,6 +33,39 @@ def with_grams(problem: Problem) -> Problem:
     return dataclasses.replace(problem, grams=fold_grams(problem))
 
 
+class SharedGram:
+    """For working sets: the Gram of all rows is kept, and a fold takes away its held-out rows."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._columns = problem, np.zeros(0, int)
+
+    def include(self, features: np.ndarray) -> bool:
+        """Prepare for each fold's `features`, or say that they have too little in common."""
+        matrix, wanted = self._problem.design.matrix, np.unique(features)
+        if not np.isin(wanted, self._columns).all():
+            if 2 * len(wanted) ** 2 > len(features) * features.shape[1] ** 2:
+                return False
+            p = matrix.shape[1]
+            self._columns = (
+                np.arange(p) if p * p < min(4 * len(wanted) ** 2, 2 * matrix.cost) else wanted
+            )
+            self._weights = self._problem.raw_weights.max(axis=0)
+            self._gram = matrix.take_columns(self._columns).gram(self._weights)
+        return True
+
+    def of_fold(self, fold: int, features: np.ndarray) -> np.ndarray:
+        problem, own = self._problem.select([fold]), self._columns.searchsorted(features)
+        design, weights = problem.design.take(features), problem.raw_weights[0]
+        rows, share = np.flatnonzero(self._weights - weights), 1 / weights.sum(keepdims=True)[None]
+        held_out, whole = Part(rows, (self._weights - weights)[rows]), self._gram[own].take(own, 1)
+        gram = design.matrix.grams(
+            [held_out], -share, design.mean[:, 0], design.gain[:, 0], whole * share
+        )[0]
+        if np.allclose(gram.diagonal(), design.variance.ravel(), rtol=1e-12, atol=0):
+            return gram
+        return fold_grams(problem.with_design(design))[0]  # a held-out outlier made it cancel
+
+
 def _classes(weights: np.ndarray) -> tuple[list[Part], np.ndarray]:
     """Parts of the rows, and the share of each part's weights that each fold gives it."""
     n_folds, n = weights.shape

@@ -4,56 +4,30 @@ import numpy as np
 
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem
-from jaxreg.problem.grams import fold_grams
+from jaxreg.problem.grams import SharedGram
+from jaxreg.solvers.base import Settings
 from jaxreg.solvers.quadratic.base import QuadraticTerm
 from jaxreg.solvers.quadratic.hessians import Factored, Gram, Hessian, MatrixFree
 from jaxreg.solvers.quadratic.subproblem import Subproblem
 from jaxreg.solvers.quadratic.tolerance import Tolerance
-from jaxreg.solvers.solution import pool
 from jaxreg.solvers.working_set.features import Fits, gather
 from jaxreg.solvers.working_set.model import TRIAL_PRODUCTS, Improvement, Model
 
 # Hessian entries to solve with at once. Fewer, larger operations spare the interpreter lock.
 _BATCH_ENTRIES = 2**20
-_POOLED_ENTRIES = 2**25
-_MIXING_ROWS = 500  # mixing and gathering one fold's Gram costs about as much as this many rows
-
-
-class _Pool:
-    """The Grams of all the folds' features, formed for `count` of the folds at a time."""
-
-    def __init__(
-        self,
-        problem: Problem,
-        columns: np.ndarray,
-        position: np.ndarray,
-        folds: np.ndarray,
-        count: int,
-    ) -> None:
-        self._problem = problem.with_design(problem.design.take(columns))
-        self._position, self._folds, self._count = position, folds, count
-        self._grams: dict[int, np.ndarray] = {}
-
-    def gram(self, fold: int, features: np.ndarray) -> np.ndarray:
-        if fold not in self._grams:
-            chosen = self._folds[self._folds >= fold][: self._count]
-            self._grams.clear()
-            self._grams.update(zip(chosen, fold_grams(self._problem.select(chosen)), strict=True))
-        own = self._position[features]
-        return self._grams[fold][own].take(own, axis=1)
+_SHARING_ROWS = 300  # with fewer rows, a fold's Gram is cheaper to form than to look up
 
 
 class LeastSquares(Model):
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        super().__init__(problem, settings)
+        self._shared = SharedGram(problem)
+
     def begin_round(self, folds: np.ndarray, penalty: Penalty, features: np.ndarray) -> int:
-        problem, (n, p), m = self.problem, self.problem.design.matrix.shape, features.shape[1]
-        self._forms, self._pool = self.settings.hessian_forms(problem, penalty, m), None
-        if problem.grams is None and self._forms == [Gram]:
-            columns, position = pool(features, n_features=p)
-            room = max(_POOLED_ENTRIES, 2 * problem.design.matrix.cost)
-            count = min(room // len(columns) ** 2, len(folds))
-            # One pass over the rows for several folds, if that spares more than mixing them costs.
-            if len(columns) ** 2 * (n + _MIXING_ROWS * count) < n * m * m * count:
-                self._pool = _Pool(problem, columns, position, folds, count)
+        problem, m = self.problem, features.shape[1]
+        self._forms = self.settings.hessian_forms(problem, penalty, m)
+        shares = len(folds) > 2 and problem.design.n_rows > _SHARING_ROWS and problem.grams is None
+        self._shares = shares and self._forms == [Gram] and self._shared.include(features)
         return max(_BATCH_ENTRIES // m**2, 1)
 
     def improve(
@@ -76,8 +50,8 @@ class LeastSquares(Model):
 
     def _hessian(self, form: type, folds: np.ndarray, features: np.ndarray) -> Hessian:
         grams, pairs = self.problem.grams, zip(folds, features, strict=True)
-        if self._pool is not None:
-            return Gram(np.stack([self._pool.gram(*pair) for pair in pairs]))
+        if self._shares:
+            return Gram(np.stack([self._shared.of_fold(*pair) for pair in pairs]))
         if grams is not None and features.shape[1] == grams.shape[1]:
             return Gram(grams[folds])
         if grams is not None:
