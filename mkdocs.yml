@@ -8,6 +8,8 @@ theme:
 
 markdown_extensions:
   - pymdownx.highlight
+  - pymdownx.snippets:
+      check_paths: true
   - pymdownx.superfences
 
 plugins:
@@ -44,8 +46,10 @@ nav:
       - diagnostics.md
       - examples.md
       - devices.md
+      - extending.md
   - How it works:
       - accuracy.md
+      - algorithms.md
       - performance.md
       - architecture.md
   - Reference:
@@ -53,9 +57,11 @@ nav:
       - reference/cross-validation.md
       - reference/penalties.md
       - reference/losses.md
+      - reference/solvers.md
       - reference/tuning.md
       - reference/minimization.md
       - reference/diagnostics.md
       - reference/estimators.md
       - reference/plots.md
+      - reference/extending.md
       - reference/types.md

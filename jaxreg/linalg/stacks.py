@@ -2,23 +2,10 @@
 
 import numpy as np
 
-_CACHED = 2**16
-
 
 def times(v: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     """Multiply all of each fold's vectors, of shape (folds, ..., m), by its matrix at once."""
     return (v.reshape(len(v), -1, v.shape[-1]) @ matrices).reshape(*v.shape[:-1], -1)
-
-
-def subtract_product(matrices: np.ndarray, left: np.ndarray, right: np.ndarray) -> None:
-    """``matrices -= left @ right``, in pieces that stay in cache."""
-    if matrices.size <= _CACHED:
-        matrices -= left @ right
-        return
-    height = max(_CACHED // matrices.shape[-1], 128)
-    for matrix, tall, wide in zip(matrices, left, right, strict=True):
-        for start in range(0, len(matrix), height):
-            matrix[start : start + height] -= tall[start : start + height] @ wide
 
 
 def widened(values: np.ndarray, size: int, axis: int = -1) -> np.ndarray:

@@ -10,7 +10,7 @@ from jaxreg.typing import Scalar
 
 
 class Huber(ClosedForm):
-    delta: Array  # a number or one for each response; None until a fit has chosen it
+    delta: Array  # a number, or one for each lambda or response; None until a fit has chosen it
 
     name = "huber"
     structure = CLOSED_FORM._replace(residual_only=True, first_order_gap=True)
@@ -56,7 +56,8 @@ def huber(delta: Scalar | None = None) -> Loss:
 
     Args:
         delta: where the two meet, in the units of y. By default 1.345 robust standard deviations
-            of the residuals of a pilot fit; ``fit.loss.delta`` reports it.
+            of the noise, or of the residuals that the penalty leaves if those are larger;
+            ``fit.loss.delta`` reports it.
 
     Returns:
         The loss.

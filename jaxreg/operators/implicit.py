@@ -30,7 +30,25 @@ class ImplicitMatrix(Matrix):
         ]
         dtype = np.result_type(*floats) if floats else np.float64
         n, p = map(int, operator.shape)
-        return cls(np.zeros((0, 0), dtype), operator, (n, p))
+        matrix = cls(np.zeros((0, 0), dtype), operator, (n, p))
+        if is_concrete(operator):
+            matrix._check_products()
+        return matrix
+
+    def _check_products(self) -> None:
+        """A wrong transpose would make the solver and its certificate agree on a wrong fit."""
+        (n, p), name = self.shape, type(self.operator).__name__
+        random = np.random.RandomState(0)
+        coef, vectors = (random.standard_normal((2, 1, k)) for k in (p, n))
+        image, back = self.dot(coef), self.transpose_dot(vectors)
+        if (image.shape, back.shape) != (vectors.shape, coef.shape):
+            raise ValueError(
+                f"{name}.dot must map (..., {p}) to (..., {n}), and transpose_dot the reverse; "
+                f"they mapped {coef.shape} to {image.shape} and {vectors.shape} to {back.shape}"
+            )
+        there, here = image * vectors, back * coef
+        if abs(there.sum() - here.sum()) > 1e-4 * (np.linalg.norm(there) + np.linalg.norm(here)):
+            raise ValueError(f"{name}.transpose_dot is not the transpose of its dot")
 
     @property
     def cost(self) -> int:

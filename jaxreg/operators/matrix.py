@@ -107,6 +107,8 @@ class Matrix(Operator):
         n_threads = threads.available() if self.cost * p > _THREADED_PRODUCTS else 1
 
         def of_part(part: Part) -> np.ndarray:
+            if not len(part.rows):
+                return np.zeros((p, p))
             return (self if len(part.rows) == n else self.take_rows(part.rows)).gram(part.weights)
 
         grams, batch = base, max(_GRAM_ENTRIES // p**2, n_threads)

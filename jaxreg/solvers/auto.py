@@ -81,6 +81,7 @@ def compiled_solver(asked: Solver | None, numpy_is_usable: bool) -> Solver | Non
 class Plan(NamedTuple):
     solvers: list[Solver]  # each takes the lanes that the ones before it left uncertified
     uses_grams: bool
+    stores_by_column: bool  # whether X is copied so that gathering its columns is fast
     n_threads: int
     splits_responses: bool  # whether each response is solved by itself
 
@@ -119,7 +120,9 @@ def choose(
     size *= k / (1 if penalty.structure.convex else 5) / _THREADED_ENTRIES
     most = 1 if size <= 1 else 2 + int(size**0.5 / 2) if quadratic else math.inf
     n_threads = int(min(threads.available(), most)) if most > 1 else 1
-    return Plan(solvers, uses_grams, n_threads, splits)
+    # One fold's pivoting gathers each column only once (the path suite).
+    by_column = not uses_grams and (problem.n_folds > 1 or len(solvers) == 1)
+    return Plan(solvers, uses_grams, by_column, n_threads, splits)
 
 
 def compiled_uses_grams(problem: Problem, sizes: Sizes, n_fits: int) -> bool:

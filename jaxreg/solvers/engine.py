@@ -86,10 +86,14 @@ class Engine:
     def _prepared(self, plan: auto.Plan) -> Problem:
         problem, design = self._problem, self._problem.design
         room = max(_GRAM_ENTRIES, 2 * design.matrix.cost, design.n_features**2)
-        if not plan.uses_grams:
+        if plan.stores_by_column:
             by_column = dataclasses.replace(design, matrix=design.matrix.by_column())
             self._problem = problem.with_design(by_column)
-        elif problem.grams is None and problem.n_folds * design.n_features**2 <= room:
+        elif (
+            plan.uses_grams
+            and problem.grams is None
+            and problem.n_folds * design.n_features**2 <= room
+        ):
             self._problem = with_grams(problem)
         return self._problem
 

@@ -222,3 +222,40 @@ def test_the_majorizer_has_the_slope_of_a_nonconvex_penalty(name):
     majorizer, sizes = family(0.5).majorizer(POINT), abs(POINT)
     slopes = (value(sizes + 1e-6, 0.5) - value(sizes - 1e-6, 0.5)) / 2e-6
     assert_allclose([majorizer(unit) for unit in np.eye(P)], slopes, atol=1e-8)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_declared_structure_is_true(name):
+    penalty = FAMILIES[name](0.4)
+    structure, moved = penalty.structure, penalty.prox(POINT, 0.7)
+    others = penalty.prox(POINT * np.where(np.arange(P) == 0, 0.5, 1), 0.7)
+    if structure.coupling == "entry":
+        assert_allclose(others[1:], moved[1:])
+    if structure.of_magnitudes:
+        assert_allclose(penalty.prox(-POINT, 0.7), -moved)
+    if structure.constrains:
+        assert penalty(moved) == 0
+    assert structure.convex == (name in CONVEX)
+    if (form := penalty.coordinatewise()) is not None:
+        shrunk = np.sign(POINT) * np.maximum(abs(POINT) - 0.7 * form.l1, 0) / (1 + 0.7 * form.l2)
+        assert_allclose(np.clip(shrunk, form.lower, form.upper), moved)
+
+
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name != "l1 ball"])
+def test_the_kkt_ratio_passes_one_where_the_prox_leaves_zero(name):
+    penalty = lanes.single_lane(FAMILIES[name](0.4).bind(P, None))
+    for size in (0.05, 0.3, 1.0):
+        neg_grad = size * POINT[None, None, None]
+        held = penalty.kkt_ratio(neg_grad, 1.0) <= 1
+        assert not penalty.proximal_map(np.ones((1, 1, 1, P)))(neg_grad)[held].any()
+        if penalty.structure.selects and penalty.structure.coupling != "all":
+            assert (held == (penalty.proximal_map(1.0)(neg_grad) == 0)).all()
+
+
+def test_the_prox_of_a_constrained_split_sum_is_differentiable(x64):
+    split = FAMILIES["group"](1.0) + FAMILIES["overlapping"](1.0)
+
+    def probe(t):
+        return jaxreg.constrained(split, t).prox(POINT) @ np.arange(P)
+
+    assert_allclose(jax.grad(probe)(3.0), (probe(3 + 1e-5) - probe(3 - 1e-5)) / 2e-5, rtol=1e-5)

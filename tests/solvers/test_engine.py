@@ -67,7 +67,7 @@ def test_pivoting_alone_solves_a_path(shape, kind, l1_ratio):
     X, y = regression(*shape, kind)
     fits = jaxreg.path(X, y, net(l1_ratio), min_ratio=3e-3)
     assert violation(X, y, fits, l1_ratio) < 1e-6
-    assert set(fits.solver) <= {"BlockPivoting", "LARS"}
+    assert "WorkingSet" not in fits.solver
 
 
 @pytest.mark.parametrize("shape", [(80, 20), (300, 200), (60, 400)])

@@ -35,7 +35,7 @@ _ITERATIONS_PER_PASS = 5  # and checking all features again, about this many
 _PASSING_TOL = 1e-4  # at the levels between lambdas
 _NEVER = 1e30  # a share that only features past their thresholds exceed
 _MAX_PASSES = 12
-_MAX_FAILURES = 6
+_MAX_FAILURES = 6  # in a row
 
 
 class Segment(NamedTuple):
@@ -100,7 +100,9 @@ class Homotopy:
                 step = None
             if step is None:
                 n_failures += 1
-                if n_failures > _MAX_FAILURES or (stop == first + 1 and self._damping == DAMPING):
+                # A shorter step, a new tableau and more damping may each mend it.
+                tried_all = stop == first + 1 and renewed and self._damping == DAMPING
+                if n_failures > _MAX_FAILURES or tried_all:
                     return
                 self._single, self._damping = False, DAMPING
                 self._n_idle, stop = np.inf, (first + stop + 1) // 2
@@ -110,7 +112,7 @@ class Homotopy:
                 fits = step.coef[:, wanted] * unit, step.neg_grad[:, wanted] / unit
                 yield Segment(slots.features, *fits, step.n_iter)
             coef, here, residual = step.coef[:, -1:], step.end, step.residual[:, -1:]
-            first, stop = stop, step.next_stop
+            first, stop, n_failures = stop, step.next_stop, 0
 
     def _origin(self, start: np.ndarray | None) -> tuple[np.ndarray, Ratios, np.ndarray]:
         """Fill the first slots, and find the level at which `start` holds the rest at zero."""

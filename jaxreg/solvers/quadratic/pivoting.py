@@ -33,9 +33,6 @@ class Net(NamedTuple):
     tol: float
     damping: float = DAMPING
 
-    def select(self, folds: slice) -> "Net":
-        return Net(self.thresholds[folds], self.ridge[folds], self.null[folds], *self[3:])
-
     def slack(self, coef: np.ndarray, out: np.ndarray) -> None:
         """The residual that keeps the certificate's gap and residual under `tol`."""
         size, reach, allowed = np.abs(coef, out=out), np.sqrt(2 * self.null), self.tol * self.null
@@ -64,17 +61,6 @@ def pivot(
     A `fresh` start is another lambda's fit, whose gradient says little about these lambdas'
     supports.
     """
-    results = [
-        _pivot(part, net.select(folds), coef[folds], neg_grad[folds], fresh)
-        for folds, part in tableau.in_cache()
-    ]
-    coefs, settled, n_iter, drifted, n_idle = zip(*results, strict=True)
-    return Pivoted(np.concatenate(coefs), all(settled), max(n_iter), any(drifted), max(n_idle))
-
-
-def _pivot(
-    tableau: Tableau, net: Net, coef: np.ndarray, neg_grad: np.ndarray, fresh: bool
-) -> Pivoted:
     thresholds = net.thresholds
     # One block holds the loop's arrays, which saves paging in new ones at every iteration.
     shape = np.broadcast_shapes(thresholds.shape, coef.shape)

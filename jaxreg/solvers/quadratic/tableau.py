@@ -11,14 +11,13 @@ Solving on a support that differs from B in d features then takes a d x d system
 takes an update of rank d. A whole path costs about as much as a few inverses of its last Gram.
 """
 
-import copy
-from collections.abc import Callable, Iterator
-from typing import Self, TypeAlias
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
 from jaxreg.linalg.cholesky import invert
-from jaxreg.linalg.stacks import diagonal_of, subtract_product, widened
+from jaxreg.linalg.stacks import diagonal_of, widened
 
 # Takes the active slots, a goal (the residual to cancel on those, the move to make on the others)
 # and the lanes that have one. Overwrites the goal, and fills two more arrays with the move and with
@@ -28,7 +27,6 @@ NewtonStep: TypeAlias = Callable[..., None]
 _DOUBLE_SLOTS = 200
 _SPARE_ROOM = 1.5
 _BATCH_ENTRIES = 2**15
-_CACHED_BYTES = 2**23
 _SMALL_TABLE = 2**15
 
 
@@ -50,15 +48,6 @@ class Tableau:
         """Whether a product with a few of its rows is much cheaper than one with all."""
         return self._table[0].size > _SMALL_TABLE
 
-    def in_cache(self) -> Iterator[tuple[slice, Self]]:
-        """Views of as many folds at a time as stay in cache."""
-        batch = max(_CACHED_BYTES // self._table[0].nbytes, 1)
-        for first in range(0, len(self._table), batch):
-            part, view = slice(first, first + batch), copy.copy(self)
-            view._storage, view._table = self._storage[part], self._table[part]
-            view.swept, view.ridge = self.swept[part], self.ridge[part]
-            yield part, view
-
     def lag(self, ridge: np.ndarray) -> float:
         """Roughly the share of an error that a step leaves, where the true ridge is `ridge`."""
         gap = (self.ridge - ridge) * self.swept
@@ -72,7 +61,7 @@ class Tableau:
         diagonal_of(table)[:] += self.ridge[:, 0]
         inverse = invert(table[:, head, head])
         solved = table[:, tail, head] @ inverse
-        subtract_product(table[:, tail, tail], solved, table[:, head, tail])
+        table[:, tail, tail] -= solved @ table[:, head, tail]
         table[:, tail, head], table[:, head, tail] = solved, solved.mT
         np.negative(inverse, out=table[:, head, head])
 
@@ -96,7 +85,8 @@ class Tableau:
         (fold, row), slot = real.nonzero(), slots[real]
         table[fold, slot] = table[fold, :, slot] = rows[fold, :, slot] = 0
         rows[fold, row, slot] = np.where(support[fold, 0, slot], -1, 1)
-        subtract_product(table, rows.mT, np.linalg.inv(system) @ rows)
+        for own, left, right in zip(table, rows, np.linalg.inv(system) @ rows, strict=True):
+            own -= left.T @ right  # fold by fold, to stay in cache
         diagonal -= (self.ridge * ~support)[:, 0]
         self.swept, self.ridge = support, self.ridge * support + joining
 
