@@ -8,7 +8,7 @@ from jaxreg.backend import Array, as_floats, namespace, stop_gradient
 from jaxreg.fitting.arrays import to_numbers
 from jaxreg.fitting.job import Job
 from jaxreg.fitting.results import Fit, Path
-from jaxreg.penalties import Penalty
+from jaxreg.penalties import Penalty, lanes
 from jaxreg.penalties.parameters import in_column_order, is_by_name
 from jaxreg.solvers.solution import Solution
 from jaxreg.tracing import is_traced, surely
@@ -34,13 +34,18 @@ def start_from(init: Any, job: Job, penalty: Penalty) -> Solution | None:
     problem = stop_gradient(job.problem)
     xp = namespace(problem.y)
     coef, intercept = as_floats((coef, intercept), xp, problem.dtype)
+    # Solvers project a start on the constraints, so those do not count against it.
+    first = as_floats(stop_gradient(lanes.select(penalty, lams=slice(1))), xp, problem.dtype)
+    costs = [term for term in first.terms if not term.structure.constrains]
+
+    def objective(coef: Array, intercept: Array) -> Array:
+        loss = problem.loss.value(problem.predict(coef, intercept), problem.y, problem.weights)
+        return loss + sum(xp.nan_to_num(xp.asarray(term.value(coef)), posinf=0) for term in costs)
+
     with np.errstate(all="ignore"):
-        loss, null_loss = (
-            problem.loss.value(problem.predict(*point), problem.y, problem.weights)
-            for point in [(coef, intercept), (0 * coef, problem.null_intercept)]
-        )
+        here, null = objective(coef, intercept), objective(*problem.null_fit())
     # A convex problem has the same answer from anywhere, so a poor start would only cost time.
-    useful = loss <= null_loss if penalty.structure.convex else xp.isfinite(loss)
+    useful = here <= null if penalty.structure.convex else xp.isfinite(here)
     if surely(~useful):
         return None
     coef, intercept = xp.where(useful, coef, 0), xp.where(useful, intercept, problem.null_intercept)

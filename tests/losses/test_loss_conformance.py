@@ -60,7 +60,9 @@ def test_derivatives_are_those_of_the_value(name):
 def test_the_gap_is_zero_at_the_gradient_and_positive_elsewhere(name):
     loss, eta, y, w = at_a_point(name)
     dual = loss.derivative(eta, y, w)
-    exact, scaled = (loss.fenchel_gap(eta, y, w, dual, np.full((1, 1, 1, 1), s)) for s in (1, 0.5))
+    exact, scaled = (
+        loss.fenchel_gap(eta, y, w, dual, np.full((1, 1, 1, 1), s)) for s in (1.0, 0.5)
+    )
     if loss.structure.has_gap:
         assert abs(exact) < 1e-12 < scaled
     else:
