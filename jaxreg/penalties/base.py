@@ -122,11 +122,7 @@ class Penalty(Extensible, Restorable):
 
     def blocks(self, n_features: int) -> np.ndarray:
         """One label per feature, equal for features that the prox mixes."""
-        return (
-            np.arange(n_features)
-            if self.structure.coupling == "entry"
-            else np.zeros(n_features, int)
-        )
+        return np.arange(n_features) * (self.structure.coupling == "entry")
 
     def block_mean(self, values: Array) -> Array:
         """Replace each value by the mean over the coefficients that it is coupled with."""

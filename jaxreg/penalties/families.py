@@ -12,6 +12,7 @@ from jaxreg.backend import Array, bisect, namespace, stop_gradient
 from jaxreg.penalties import lanes
 from jaxreg.penalties.ball import Constrained
 from jaxreg.penalties.base import Penalty
+from jaxreg.penalties.bounds import Box
 from jaxreg.penalties.l2 import ridge
 from jaxreg.tracing import is_traced, surely
 
@@ -47,6 +48,10 @@ def vanishes_for_large_lam(penalty_at: PenaltyAt) -> bool:
     return bool(terms) and lanes.holds_all_at_zero(functools.reduce(operator.add, terms))
 
 
+def _can_widen(term: Penalty) -> bool:
+    return isinstance(term, Box | Constrained)
+
+
 def _room(term: Any) -> Any:
     """The numbers of a constraint that widen it as they grow."""
     return term.t if isinstance(term, Constrained) else (-term.lower, term.upper)
@@ -54,13 +59,13 @@ def _room(term: Any) -> Any:
 
 def widening_terms(penalty_at: PenaltyAt, low: float = 0.5, high: float = 1.0) -> list[int]:
     """The constraints that widen with lambda, if no other term grows: lambda is then a bound."""
-    if not any(term.structure.constrains for term in penalty_at(high).terms):
+    if not any(map(_can_widen, penalty_at(high).terms)):
         return []
     pairs = _term_pairs(penalty_at, low, high)
-    others = {_changes(*pair) for pair in pairs if not pair[0].structure.constrains}
+    others = {_changes(*pair) for pair in pairs if not _can_widen(pair[0])}
     found = []
     for i, pair in enumerate(pairs):
-        if not pair[0].structure.constrains:
+        if not _can_widen(pair[0]):
             continue
         before, after = (jax.tree.leaves(_room(term)) for term in pair)
         change = _changes(before, after) and _changes(*pair)

@@ -12,6 +12,8 @@ from jaxreg.backend import Array, namespace
 class Structure(NamedTuple):
     """The facts about a penalty that do not depend on its numbers. The defaults are always safe.
 
+    A penalty written with JAX needs at most the first five.
+
     Attributes:
         coupling: which coefficients the prox mixes. With "entry" it acts on each alone, so that
             each column gets its own step and the fit gets working sets.
@@ -46,6 +48,11 @@ class Structure(NamedTuple):
     of_magnitudes: bool = False
     needs_shape: bool = False
     adds_over_leaves: bool = True
+
+    @property
+    def rearrangeable(self) -> bool:
+        """Whether its coefficients may be taken apart and regrouped, across outputs too."""
+        return self.coupling == "entry" and self.screens and self.portable
 
 
 # A built-in penalty that is a sum of functions of each coefficient's size.

@@ -38,8 +38,8 @@ class Sum(Penalty):
     def pieces(self) -> tuple[Penalty, ...]:
         if self.chain is not None:
             return (self,)
-        rough = [term for term in self.terms if not term.structure.smooth]
-        if not all(term.structure.convex for term in rough) and exact_chain(rough) is None:
+        nonsmooth = [term for term in self.terms if not term.structure.smooth]
+        if not all(term.structure.convex for term in nonsmooth) and exact_chain(nonsmooth) is None:
             raise ValueError(
                 f"the penalty {self} cannot be solved: it is not convex and has no exact proximal "
                 "map, and splitting it is reliable only for convex terms. A nonconvex term can be "

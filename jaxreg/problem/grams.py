@@ -46,21 +46,25 @@ class SharedGram:
             if 2 * len(wanted) ** 2 > len(features) * features.shape[1] ** 2:
                 return False
             p = matrix.shape[1]
-            self._columns = (
-                np.arange(p) if p * p < min(4 * len(wanted) ** 2, 2 * matrix.cost) else wanted
-            )
+            nearly_all = p * p < min(
+                4 * len(wanted) ** 2, 2 * matrix.cost
+            )  # then form it only once
+            self._columns = np.arange(p) if nearly_all else wanted
             self._weights = self._problem.raw_weights.max(axis=0)
-            self._gram = matrix.take_columns(self._columns).gram(self._weights)
+            matrix = matrix if len(self._columns) == p else matrix.take_columns(wanted)
+            self._gram = matrix.gram(self._weights)
         return True
 
     def of_fold(self, fold: int, features: np.ndarray) -> np.ndarray:
         problem, own = self._problem.select([fold]), self._columns.searchsorted(features)
         design, weights = problem.design.take(features), problem.raw_weights[0]
-        rows, share = np.flatnonzero(self._weights - weights), 1 / weights.sum(keepdims=True)[None]
-        held_out, whole = Part(rows, (self._weights - weights)[rows]), self._gram[own].take(own, 1)
-        gram = design.matrix.grams(
-            [held_out], -share, design.mean[:, 0], design.gain[:, 0], whole * share
-        )[0]
+        held_out, total = self._weights - weights, weights.sum()
+        parts = [Part(np.flatnonzero(held_out), held_out[held_out > 0])]
+        moments, whole = (
+            (design.mean[:, 0], design.gain[:, 0]),
+            self._gram[own].take(own, 1) / total,
+        )
+        gram = design.matrix.grams(parts, np.full((1, 1), -1 / total), *moments, base=whole)[0]
         if np.allclose(gram.diagonal(), design.variance.ravel(), rtol=1e-12, atol=0):
             return gram
         return fold_grams(problem.with_design(design))[0]  # a held-out outlier made it cancel
@@ -72,7 +76,7 @@ def _classes(weights: np.ndarray) -> tuple[list[Part], np.ndarray]:
     if n_folds > 1:
         heaviest = weights.max(axis=0)
         shares = ratio(weights, heaviest)
-        # Sums with random multipliers are equal only for rows that count alike.
+        # Sums with unrelated multipliers are equal only for rows that count alike.
         signatures = (shares * np.sin(np.arange(1, n_folds + 1) ** 2)[:, None]).sum(axis=0)
         order = np.argsort(signatures, stable=True)
         edges = np.flatnonzero(np.diff(signatures[order])) + 1

@@ -1,10 +1,9 @@
 """The only dispatch: which methods run, and in which order.
 
 Problems and penalties declare their structure, and solvers say what they support. What is left is
-a matter of speed, never of the answer. Each crossover names the benchmark case that set it.
+a matter of speed, never of the answer. Names in brackets are benchmark cases that show it.
 """
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -36,11 +35,12 @@ from jaxreg.solvers.working_set.solver import WorkingSet
 
 _BY_NAME = {"auto": None, "ista": ISTA(), "fista": FISTA()}
 
-_SPARSE = 0.1  # the density under which products beat a stored Hessian (imdb, knex)
-_PRODUCT_SIZE = 200  # but not for working sets smaller than this (imdb's first lambdas)
+_SPARSE = 0.1  # the density under which products beat a stored Hessian (imdb)
+_PRODUCT_SIZE = 200  # but not for working sets smaller than this, whose Hessians are cheap
 _PIVOTED_SIZE = 150  # beyond this, splitting's matrix products beat pivoting (golub, spam)
 _PIVOTING_STEPS = 1000  # pivoting cannot stop halfway, so a smaller max_iter rules it out
 _THREADED_ENTRIES = 100_000  # for a smaller X, threads only fight over the interpreter (veteran)
+_FEW_ROWS = 500  # with fewer, the overhead of calls outweighs the products with X
 _MAX_CYCLES = 8  # of splitting, before the working set and the step sizes are reconsidered
 _NEWTON_SIZE = 3000  # the largest support to factorize for a single lane
 _ALWAYS_AFFORDABLE = 2**23  # array entries
@@ -92,37 +92,46 @@ def choose(
     """How to solve a concrete problem in NumPy."""
     matrix, quadratic = problem.design.matrix, problem.loss.structure.quadratic
     (n, p), k = matrix.shape, problem.n_outputs
-    # A whole Gram costs about as much as checking p / 6 lanes against the rows (tall).
+    # A whole Gram costs about as much as checking p / 6 lanes against the rows (tall). For
+    # sparse X it must also be small, or not much larger than X (knex).
     tall = quadratic and p <= n and p * p <= max(4 * matrix.cost, 2**20)
     uses_grams = tall and (problem.grams is not None or p <= 200 + 6 * n_lams * problem.n_folds)
 
-    general, splits = WorkingSet() if quadratic else ProxNewton(), False
+    general = WorkingSet() if quadratic else ProxNewton()
     if asked is not None:
         if not asked.supports(problem, penalty):
             raise ValueError(f"solver={asked} does not support this penalty with this loss and X")
-        solvers = [asked]
+        solvers, splits = [asked], False
     elif Spectral().supports(problem, penalty):
-        solvers, uses_grams = [Spectral(), general], tall
+        solvers, splits, uses_grams = [Spectral(), general], False, tall
     else:
-        separable = penalty.structure.coupling == "entry" and penalty.structure.portable
-        splits = quadratic and k > 1 and separable and not uses_grams
-        each = [(problem, penalty)]
-        each = [one_response(problem, penalty, i) for i in range(k)] if splits else each
-        # Pivoting keeps dense copies of its columns.
-        pivots = max_iter >= _PIVOTING_STEPS and (
-            uses_grams or matrix.density > _SPARSE or n <= 500
-        )
-        pivots = pivots and all(BlockPivoting().supports(*pair) for pair in each)
+        # Solved together, every response would pay for the features of all the others.
+        splits = quadratic and k > 1 and penalty.structure.rearrangeable and not uses_grams
+        parts = [one_response(problem, penalty, i) for i in range(k * splits)] or [
+            (problem, penalty)
+        ]
+        # Without Grams, pivoting keeps dense copies of its columns.
+        affordable = uses_grams or matrix.density > _SPARSE or n <= _FEW_ROWS
+        pivots = affordable and max_iter >= _PIVOTING_STEPS
+        pivots = pivots and all(BlockPivoting().supports(*part) for part in parts)
         solvers = [BlockPivoting(), general] if pivots else [general]
-
-    # Each thread repeats the overhead of calls, and only one at a time can pay it (riboflavin).
-    size = matrix.cost / 10 + 8 * p * p if uses_grams else matrix.cost * min(n / 500, 1)
-    size *= k / (1 if penalty.structure.convex else 5) / _THREADED_ENTRIES
-    most = 1 if size <= 1 else 2 + int(size**0.5 / 2) if quadratic else math.inf
-    n_threads = int(min(threads.available(), most)) if most > 1 else 1
     # One fold's pivoting gathers each column only once (the path suite).
     by_column = not uses_grams and (problem.n_folds > 1 or len(solvers) == 1)
-    return Plan(solvers, uses_grams, by_column, n_threads, splits)
+    return Plan(
+        solvers, uses_grams, by_column, _useful_threads(problem, penalty, uses_grams), splits
+    )
+
+
+def _useful_threads(problem: Problem, penalty: Penalty, uses_grams: bool) -> int:
+    """Each thread repeats the overhead of calls, and only one at a time can pay it (riboflavin)."""
+    cost, (n, p) = problem.design.matrix.cost, problem.design.matrix.shape
+    size = cost / 10 + 8 * p * p if uses_grams else cost * min(n / _FEW_ROWS, 1)
+    size *= problem.n_outputs / (1 if penalty.structure.convex else 5)  # its supports are small
+    if size <= _THREADED_ENTRIES:
+        return 1
+    if not problem.loss.structure.quadratic:
+        return threads.available()
+    return min(threads.available(), 2 + int((size / _THREADED_ENTRIES) ** 0.5 / 2))
 
 
 def compiled_uses_grams(problem: Problem, sizes: Sizes, n_fits: int) -> bool:

@@ -52,15 +52,13 @@ class Engine:
             hessian_forms=auto.hessian_forms, inner_methods=auto.inner_methods
         )
         problem = self._prepared(plan).with_loss(request.loss)
-        lacks_grams = plan.uses_grams and problem.grams is None
+        lacks_grams = plan.uses_grams and problem.grams is None  # so each group forms its own
 
         folds = np.arange(problem.n_folds)[request.folds]
         n_threads = min(plan.n_threads, len(folds))
         at_once = min(settings.n_lams, 12) if plan.solvers[0].in_blocks else settings.n_lams
-        entries = len(folds) * max(
-            at_once * max(n, p) * problem.n_outputs, p * p // 2 * lacks_grams
-        )
-        n_groups = n_threads * -(-entries // (n_threads * _GROUP_ENTRIES))
+        per_fold = max(at_once * max(n, p) * problem.n_outputs, p * p // 2 * lacks_grams)
+        n_groups = n_threads * -(-len(folds) * per_fold // (n_threads * _GROUP_ENTRIES))
 
         def work(group: np.ndarray) -> R:
             chosen = folds[group]
@@ -86,14 +84,11 @@ class Engine:
     def _prepared(self, plan: auto.Plan) -> Problem:
         problem, design = self._problem, self._problem.design
         room = max(_GRAM_ENTRIES, 2 * design.matrix.cost, design.n_features**2)
+        has_room = problem.n_folds * design.n_features**2 <= room
         if plan.stores_by_column:
             by_column = dataclasses.replace(design, matrix=design.matrix.by_column())
             self._problem = problem.with_design(by_column)
-        elif (
-            plan.uses_grams
-            and problem.grams is None
-            and problem.n_folds * design.n_features**2 <= room
-        ):
+        elif plan.uses_grams and problem.grams is None and has_room:
             self._problem = with_grams(problem)
         return self._problem
 

@@ -1,7 +1,4 @@
-"""Least-squares responses under a separable penalty, each on a working set of its own.
-
-Solved together, every response would pay for the features of all the others.
-"""
+"""Least-squares responses under a separable penalty, each on a working set of its own."""
 
 import dataclasses
 from collections.abc import Callable

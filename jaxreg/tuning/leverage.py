@@ -76,11 +76,7 @@ class Leverages:
         self._both = _compiled_both if compiles else _both
 
     def loss(self, penalty: Penalty, solution: Solution) -> Array:
-        if (
-            penalty.structure.coupling != "entry"
-            or len(penalty.pieces) > 1
-            or penalty.structure.smooth
-        ):
+        if penalty.structure.coupling != "entry" or penalty.structure.smooth:
             raise ValueError(
                 "criterion 'loo' and 'sure' need a penalty that acts on each coefficient alone, "
                 f"not {penalty}: use 'cv'"

@@ -143,9 +143,4 @@ class Objective:
 
 
 def _is_separable_on_host(job: Job, penalty: Penalty) -> bool:
-    on_host = job.session.data_on_host and penalty.structure.portable
-    return (
-        on_host
-        and penalty.structure.coupling == "entry"
-        and not any(t.structure.smooth for t in penalty.terms)
-    )
+    return job.session.data_on_host and penalty.structure.rearrangeable

@@ -60,7 +60,7 @@ class Slots(abc.ABC):
     def kkt_ratios(
         self, residual: np.ndarray, levels: np.ndarray, folds: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """In `folds`, each feature's rough KKT ratio at the last level, and a bound at all."""
+        """In `folds`, each feature's KKT ratio at the last level, and a bound over all."""
 
     @abc.abstractmethod
     def _gram_rows(self, slots: np.ndarray) -> np.ndarray: ...

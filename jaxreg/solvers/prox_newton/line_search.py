@@ -59,12 +59,8 @@ class Position:
 
     def advance(self, target: np.ndarray, shift: np.ndarray) -> np.ndarray:
         """Move toward `target`, halving steps that gain too little; say which lanes reached it."""
-        problem, here, loss, tolerance = (
-            self._problem,
-            self.here,
-            self._problem.loss,
-            self._tolerance,
-        )
+        problem, here, tolerance = self._problem, self.here, self._tolerance
+        loss = problem.loss
         if not (usable := np.isfinite(lane_sum(target) + lane_sum(shift))).all():
             target, shift = np.where(usable, target, here.coef), np.where(usable, shift, 0)
         move = target - here.coef
@@ -101,13 +97,11 @@ class Position:
             if not refused.any():
                 break
             shorter = length / 2
-            if (
-                not loss.structure.residual_only
-            ):  # no useful step moves a log-scale predictor by hundreds
+            # No useful step moves a predictor on a log scale by hundreds.
+            if not loss.structure.residual_only:
                 shorter = np.fmin(shorter, 20 / lane_max(abs(change) * (problem.weights > 0)))
-            hopeful = (promised < 0) & (
-                halvings < (_MAX_HALVINGS - 1 if self._penalty.structure.convex else 3)
-            )
+            most = _MAX_HALVINGS - 1 if self._penalty.structure.convex else 3
+            hopeful = (promised < 0) & (halvings < most)
             length = np.where(refused, shorter * hopeful, length)
             trial = np.where(length == 1, target, here.coef + length * move)
             eta = self.eta + length * change

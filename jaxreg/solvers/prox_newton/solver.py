@@ -74,9 +74,7 @@ class _GeneralLoss(Model):
         """How many stored Hessians to work with at once."""
         matrix, k = self.problem.design.matrix, self.problem.n_outputs
         (n, p), size = matrix.shape, k * m
-        if (
-            self.problem.loss.structure.couples_rows
-        ):  # its Hessian passes over each column like a lane
+        if self.problem.loss.structure.couples_rows:  # each column then costs as much as a lane
             width = max(width, m)
         limits = (
             _ROW_ENTRIES / (width * k * n),
@@ -88,13 +86,10 @@ class _GeneralLoss(Model):
     def improve(
         self, folds: np.ndarray, penalty: Penalty, start: Fits, tolerance: Tolerance
     ) -> Improvement:
-        if (
-            tolerance.stalls
-            and self.problem.loss.structure.relative_outputs
-            and not penalty.structure.convex
-        ):
-            # Moving all classes alike slides down the penalty alone, which is slow unless it is
-            # convex.
+        loss = self.problem.loss.structure
+        if tolerance.stalls and loss.relative_outputs and not penalty.structure.convex:
+            # Moving all classes alike changes only the penalty. Steps along a concave one are tiny,
+            # so take them on its convex majorizer.
             brief = tolerance._replace(aim=np.maximum(tolerance.aim, 1e-7), stalls=0)
             for _ in range(2 * tolerance.stalls):
                 moved = self.improve(folds, penalty.majorizer(start.coef), start, brief)
@@ -133,7 +128,7 @@ class _GeneralLoss(Model):
             )
 
         # Where Huber's quadratic zone holds few rows, each lambda needs a Hessian of its own.
-        sharp = problem.loss.structure.residual_only and problem.null_curvature.min() < 0.3
+        sharp = loss.residual_only and problem.null_curvature.min() < 0.3
         widths = {1} if sharp or tolerance.stalls else {n_lams, min(_SECOND_WIDTH, n_lams), 1}
         result = Improvement._make([*(field.copy() for field in result[:-1]), result.n_iter])
         for width in sorted(widths, reverse=True):

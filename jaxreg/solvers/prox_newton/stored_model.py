@@ -164,4 +164,4 @@ def _widened(gram: np.ndarray) -> np.ndarray:
 def _treats_entries_alike(penalty: Penalty) -> bool:
     """Whether it is separable, with the same numbers for every output."""
     same = all(leaf.shape[-2] == 1 for leaf in jax.tree.leaves(penalty))
-    return same and penalty.structure.portable and penalty.structure.coupling == "entry"
+    return same and penalty.structure.rearrangeable

@@ -81,9 +81,8 @@ def _metric(
     size *= last_move.any(axis=2, keepdims=True)  # a still one is held by a bound
     metric = diagonal * base / np.clip(ratio(size, _SAFE_MOVES * typical), 1, _LONGEST)
     stiffness = penalty.curvature(start.coef)
-    if (
-        penalty.structure.coupling == "group"
-    ):  # a short group is stiff sideways, but must be free to grow
+    # A short group is stiff sideways, but must be free to grow.
+    if penalty.structure.coupling == "group":
         stiffness = np.minimum(stiffness, 2 * base * diagonal)
     metric += stiffness.mean(axis=(1, 2), keepdims=True) if np.ndim(stiffness) else stiffness
     if not penalty.structure.convex:  # short enough steps always converge

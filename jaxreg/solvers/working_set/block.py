@@ -34,26 +34,15 @@ class Block:
             return sets.Choice.of_everything(len(self._folds), self._p)
         step = 1.0 if penalty.structure.convex else 1 / self._model.curvature[self._folds]
         penalty = penalty if lams == slice(None) else lanes.select(penalty, lams=lams)
-        if neg_grad.size < 2**17 or not penalty.structure.convex:
-            kkt_ratio = penalty.kkt_ratio(neg_grad, step).max(axis=(1, 2))
-        else:  # one fold at a time stays in cache
-            parts = [slice(fold, fold + 1) for fold in range(len(neg_grad))]
-            kkt_ratio = np.concatenate(
-                [
-                    lanes.select(penalty, f).kkt_ratio(neg_grad[f], step).max(axis=(1, 2))
-                    for f in parts
-                ]
-            )
+        kkt_ratio = penalty.kkt_ratio(neg_grad, step).max(axis=(1, 2))
         kkt_ratio[:, self._free] = np.inf
         return sets.choose(kkt_ratio, support)
 
     def solve(self, fits: Fits, cold: bool, kept: list[int]) -> Iterator[tuple[Piece, np.ndarray]]:
         """Yield the folds that end on each round, and their `neg_grad` at the lambdas `kept`."""
         model, p, penalty = self._model, self._p, self._restricted(fits.features)
-        gapless = (
-            not (penalty.structure.convex and model.problem.loss.structure.has_gap)
-            or len(penalty.pieces) > 1
-        )
+        loss, convex = model.problem.loss.structure, penalty.structure.convex
+        gapless = not (convex and loss.has_gap) or len(penalty.pieces) > 1
         multiscale = is_multiscale(self._penalty, model.curvature)
         loose = cold and fits.features.shape[1] < p
         schedule = Schedule(self._settings, fits.coef.shape[:2], gapless or multiscale, loose)
@@ -69,30 +58,17 @@ class Block:
             choice = self.choose(evaluation.neg_grad, sets.support(fits, p))
             grew = choice.violators_outside(fits.features)
             fits = fits.moved_to(choice.features, evaluation.neg_grad)
-            penalty, curvature = (
-                self._restricted(fits.features),
-                sets.gather(curvature, fits.features),
-            )
+            penalty = self._restricted(fits.features)
+            scales = sets.gather(curvature, fits.features), null
             # Features outside a complete set are under their thresholds and add nothing to the gap.
             local = evaluation._replace(neg_grad=fits.neg_grad)
             gap, residual, status = certify(
-                penalty,
-                fits.coef,
-                local,
-                curvature,
-                null,
-                self._settings.tol,
-                own_residual,
-                multiscale,
+                penalty, fits.coef, local, *scales, self._settings.tol, own_residual, multiscale
             )
             gap[~choice.complete], status[~choice.complete] = np.nan, Status.UNFINISHED
-            if (
-                schedule.stalls > 1
-                and model.problem.loss.structure.log_scale
-                and not penalty.structure.convex
-            ):
+            if schedule.stalls > 1 and loss.log_scale and not convex:
                 # A penalty that levels off cannot hold back coefficients that separate the rows.
-                huge = lane_max(fits.coef**2 * curvature) > 20**2
+                huge = lane_max(fits.coef**2 * scales[0]) > 20**2
                 status[huge & (status == Status.UNFINISHED)] = Status.UNBOUNDED
 
             going = schedule.review(status, residual, error, grew)
