@@ -56,6 +56,13 @@ class Extensible(abc.ABC):  # noqa: B024
                 f"{cls.__name__} must list its numbers as fields, such as `strength: float`, "
                 "instead of defining __init__: JAX rebuilds it from those fields"
             )
+        if "structure" in cls.__annotations__ and "ClassVar" not in str(
+            cls.__annotations__["structure"]
+        ):
+            raise TypeError(
+                f"{cls.__name__} must set `structure = ...` without an annotation, which would "
+                "make it one of its numbers"
+            )
         pytree(cls)
 
 

@@ -22,8 +22,8 @@ class Berhu(jaxreg.Penalty):
         cut = step * self.strength
 
         def prox(v):
-            small = jnp.abs(v) <= self.delta + cut
-            return jnp.where(small, v - jnp.clip(v, -cut, cut), v / (1 + cut / self.delta))
+            shrunk = jnp.sign(v) * jnp.maximum(jnp.abs(v) - cut, 0)
+            return jnp.where(jnp.abs(shrunk) <= self.delta, shrunk, v / (1 + cut / self.delta))
 
         return prox
 

@@ -70,6 +70,10 @@ class DefaultHuber:
     def along(self, request: Request) -> Huber:
         """The loss at each lambda of `request`."""
         penalty = lanes.select(request.penalty, slice(-1, None)).at_level(2.0)
+        if not (penalty.structure.convex or penalty.structure.jumps):
+            # MCP shrinks nothing in the end, but a delta under its slope at zero would hold every
+            # feature there. So it is measured by the lasso that it starts as.
+            penalty = penalty.majorizer(np.zeros((1, 1, 1, 1), self._noise.dtype))
         fits = self._clipped.solve(Request(penalty, request.lams, polish=request.polish))
         return self._at(self._clipped.problem, *fits[:2])
 

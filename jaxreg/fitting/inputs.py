@@ -64,6 +64,12 @@ def check_data(mode: Mode, X: Any, y: Any, options: Options) -> Data:
     weights, weight_unit = weights_and_unit(sample_weight, matrix.shape[0])
     response, response_names = check_response(y, loss, weights), column_names(y)
     offset = _check_offset(offset, weights, response.n_outputs, response_names)
+    for leaf in jax.tree.leaves(loss):
+        if np.size(leaf) > 1 and np.shape(leaf) != (response.n_outputs, 1):
+            raise ValueError(
+                f"each of the {loss} loss's numbers must be one number, or a column with one for "
+                f"each of the {response.n_outputs} outputs, not of shape {np.shape(leaf)}"
+            )
     result_dtype = dtype
     if (
         dtype == np.float32

@@ -30,6 +30,7 @@ from jaxreg.fitting.results import Path
 from jaxreg.losses import Squared
 from jaxreg.penalties import Family, Penalty, families, lanes
 from jaxreg.penalties.adaptive import with_weights
+from jaxreg.penalties.checks import check_user_terms
 from jaxreg.penalties.families import PenaltyAt
 from jaxreg.problem import Problem, make_problem
 from jaxreg.solvers.auto import resolve
@@ -115,7 +116,7 @@ class Job:
 
     def _resolved(self, penalty: Penalty) -> Penalty:
         penalty = with_weights(penalty, self._pilots.coefs(penalty, self.solve))
-        lanes.check_shapes(penalty, (self.data.response.n_outputs, self.data.matrix.shape[1]))
+        check_user_terms(penalty, (self.data.response.n_outputs, self.data.matrix.shape[1]))
         penalty.pieces  # noqa: B018 (refuses a sum that cannot be solved)
         return penalty
 

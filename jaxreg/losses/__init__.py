@@ -34,6 +34,8 @@ def resolve(loss: LossLike) -> Loss:
         return loss
     if isinstance(loss, str) and loss in _BY_NAME:
         return _BY_NAME[loss]
+    if Loss in getattr(loss, "__mro__", ()):
+        raise TypeError(f"loss must be an object, not the class {loss}: call it with its numbers")
     if callable(loss):
         return custom(loss)
     ours = _OTHER_NAMES.get(str(loss).lower())

@@ -1,12 +1,12 @@
 """The Huber loss: ``r^2 / 2`` for residuals up to delta, ``delta * (|r| - delta / 2)`` beyond."""
 
-import math
+import numpy as np
 
 from jaxreg.backend import Array, clip, lane_max, lane_sum, namespace
 from jaxreg.losses.base import Loss
 from jaxreg.losses.closed_form import CLOSED_FORM, ClosedForm
 from jaxreg.tracing import is_traced
-from jaxreg.typing import Scalar
+from jaxreg.typing import ArrayLike, Scalar
 
 
 class Huber(ClosedForm):
@@ -51,13 +51,13 @@ class Huber(ClosedForm):
         return xp.where(inside, gap, xp.inf)
 
 
-def huber(delta: Scalar | None = None) -> Loss:
+def huber(delta: ArrayLike | Scalar | None = None) -> Loss:
     """The Huber loss, quadratic for small residuals and linear for large ones (Huber, 1964).
 
     Args:
-        delta: where the two meet, in the units of y. By default 1.345 robust standard deviations
-            of the noise, or of the residuals that the penalty leaves if those are larger;
-            ``fit.loss.delta`` reports it.
+        delta: where the two meet, in the units of y: one number, or one for each response. By
+            default 1.345 robust standard deviations of the noise, or of the residuals that the
+            penalty leaves if those are larger; ``fit.loss.delta`` reports it.
 
     Returns:
         The loss.
@@ -70,6 +70,9 @@ def huber(delta: Scalar | None = None) -> Loss:
     """
     if delta is None:
         return Huber(None)
-    if not is_traced(delta) and not 0 < (delta := float(delta)) < math.inf:
+    given: Array = delta if is_traced(delta) else np.array(delta, float)
+    if not is_traced(given) and not ((given > 0) & (given < np.inf)).all():
         raise ValueError(f"delta must be positive and finite, but is {delta}")
-    return Huber(delta)
+    if given.size > 1:
+        return Huber(given.reshape(-1, 1))
+    return Huber(given.reshape(()) if is_traced(given) else given.item())

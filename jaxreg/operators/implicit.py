@@ -29,7 +29,15 @@ class ImplicitMatrix(Matrix):
             leaf.dtype for leaf in leaves if getattr(leaf, "dtype", np.dtype(int)).kind == "f"
         ]
         dtype = np.result_type(*floats) if floats else np.float64
-        n, p = map(int, operator.shape)
+        try:
+            n, p = map(
+                int, jax.eval_shape(lambda each: np.empty((*each.shape, 0)), operator).shape[:-1]
+            )
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"{type(operator).__name__}.shape must be a property or a static field that holds "
+                "(rows, features), and a length that it uses must be a static field too"
+            ) from error
         matrix = cls(np.zeros((0, 0), dtype), operator, (n, p))
         if is_concrete(operator):
             matrix._check_products()

@@ -15,10 +15,11 @@ from jaxreg.fitting.options import check_solver_options
 from jaxreg.fitting.precision import Mode, computation
 from jaxreg.implicit import rule
 from jaxreg.implicit.maps import LinearMap
-from jaxreg.optimize.placement import parts, penalties_in
+from jaxreg.optimize.placement import parts, penalized_arrays, penalties_in
 from jaxreg.optimize.stages import Report, descend
 from jaxreg.optimize.task import Task
-from jaxreg.penalties import Penalty
+from jaxreg.penalties import Penalty, lanes
+from jaxreg.penalties.checks import check_user_terms
 from jaxreg.problem import Status
 from jaxreg.solvers.auto import resolve
 from jaxreg.solvers.first_order.solver import FISTA
@@ -141,6 +142,9 @@ def _prepare(
     penalties_in(penalty)
     x0 = jax.tree.map(lambda leaf: jnp.asarray(stop_gradient(leaf), dtype), x0)
     parts(penalty, x0)
+    for own, array in penalized_arrays(penalty, x0):
+        n = len(array) if array.ndim else 1
+        check_user_terms(lanes.single_lane(own.bind(n, None)), (array.size // max(n, 1), n))
     args = jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, int) else leaf, args)
     penalty, args = as_floats((penalty, args), jnp, dtype)
     detached, closed_over = detach(fun, x0, *args)

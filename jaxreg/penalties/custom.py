@@ -163,7 +163,7 @@ def custom_penalty(
     Examples:
         >>> positive_part = jaxreg.custom_penalty(
         ...     lambda coef: jax.nn.relu(coef).sum(),
-        ...     lambda v, step: v - v.clip(0, step),
+        ...     lambda v, step: jax.nn.relu(v - step) - jax.nn.relu(-v),
         ...     separable=True,
         ... )
         >>> positive_part(0.5).prox([3.0, -1.5]).tolist()

@@ -13,7 +13,6 @@ from jaxreg.penalties.l1 import L1
 from jaxreg.penalties.l2 import L2
 from jaxreg.penalties.sum import coordinatewise_part
 from jaxreg.tracing import is_concrete, is_traced
-from jaxreg.tracing.closures import trace
 
 
 def single_lane(penalty: Penalty) -> Penalty:
@@ -83,20 +82,6 @@ def is_plain_net(penalty: Any) -> bool:
     return isinstance(penalty, Penalty) and all(
         isinstance(term, L1 | L2) and term.weights is None for term in penalty.terms
     )
-
-
-def check_shapes(penalty: Penalty, shape: tuple[int, int]) -> None:
-    """Refuse a user's term that mixes lanes, such as a value summed over every axis."""
-    for term in penalty.terms:
-        if not term.structure.portable:
-            lanes = np.broadcast_shapes((2, 1), *(x.shape[:2] for x in jax.tree.leaves(term)))
-            coef = jax.ShapeDtypeStruct((*lanes, *shape), np.float32)
-            found = trace(lambda term, coef: term.value(coef), term, coef)[1].shape
-            if found != (*lanes, 1, 1):
-                raise ValueError(
-                    f"{type(term).__name__}.value must give one number for each lane, as "
-                    f".sum(axis=(-2, -1), keepdims=True) does, but maps {coef.shape} to {found}"
-                )
 
 
 def select(penalty: Penalty, folds: Any = slice(None), lams: Any = slice(None)) -> Penalty:

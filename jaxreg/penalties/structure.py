@@ -8,6 +8,8 @@ import numpy as np
 
 from jaxreg.backend import Array, namespace
 
+COUPLINGS = ("entry", "group", "all")
+
 
 class Structure(NamedTuple):
     """The facts about a penalty that do not depend on its numbers. The defaults are always safe.
@@ -69,7 +71,7 @@ def of_sum(terms: tuple[Structure, ...], has_exact_prox: bool) -> Structure:
     )
     facts = {name: (any if name in _OF_ANY_TERM else all)(each) for name, each in by_name.items()}
     facts["screens"] &= has_exact_prox
-    return Structure(max(couplings, key=("entry", "group", "all").index), **facts)
+    return Structure(max(couplings, key=COUPLINGS.index), **facts)
 
 
 class Coordinatewise(NamedTuple):

@@ -72,8 +72,9 @@ def compiled_solver(asked: Solver | None, numpy_is_usable: bool) -> Solver | Non
         return None if numpy_is_usable else FISTA()
     if not (asked.compiled or numpy_is_usable):
         raise ValueError(
-            f"solver={asked} computes in NumPy. It needs X as a matrix on the CPU, and takes a "
-            "custom loss or a separable custom penalty only outside jit, vmap and grad."
+            f"solver={asked} computes in NumPy. It needs X as a matrix on the CPU. A custom "
+            "penalty must be separable and have a prox, and neither that nor a custom loss can "
+            "reach it under jit, vmap or grad."
         )
     return asked if asked.compiled else None
 
@@ -100,7 +101,7 @@ def choose(
     general = WorkingSet() if quadratic else ProxNewton()
     if asked is not None:
         if not asked.supports(problem, penalty):
-            raise ValueError(f"solver={asked} does not support this penalty with this loss and X")
+            raise ValueError(f"solver={asked} does not support this penalty, loss, X and y")
         solvers, splits = [asked], False
     elif Spectral().supports(problem, penalty):
         solvers, splits, uses_grams = [Spectral(), general], False, tall

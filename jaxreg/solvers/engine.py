@@ -104,6 +104,8 @@ def _in_turn(
     solver, *others = solvers
     ran = {solver.name}
     solution = solver.solve(problem, penalty, init, settings._replace(ran=ran))
+    if not isinstance(solution, Solution) or solution.status is None:
+        raise TypeError(f"{solver.name}.solve must return the result of jaxreg.solvers.certified")
     solution = solution._replace(methods=np.full(solution.status.shape, to_bits(ran), np.int32))
     if not others or not solution.status.any():
         return solution

@@ -94,3 +94,38 @@ def test_mistakes_in_a_subclass_are_named():
         class Plain(jr.Penalty):
             def __init__(self, lam):
                 self.lam = lam
+
+
+def test_a_prox_that_disagrees_with_its_value_is_refused():
+    class Doubled(Berhu):
+        def value(self, coef):
+            return 2 * super().value(coef)
+
+    squares = jr.custom_penalty(lambda coef: (coef**2).sum(), lambda v, step: v / (1 + step))
+    for penalty in (Doubled(1e-6), squares(0.1)):
+        with pytest.raises(ValueError, match="does not agree with its value"):
+            jr.fit(X, y, penalty)
+        with pytest.raises(ValueError, match="does not agree with its value"):
+            jr.minimize(lambda x: (x**2).sum(), np.ones(3), penalty)
+
+
+def test_mistakes_in_a_structure_or_a_strength_are_named():
+    class Misspelt(Berhu):
+        structure = jr.Structure(coupling="entries")
+
+    with pytest.raises(TypeError, match="coupling is one of"):
+        jr.fit(X, y, Misspelt(0.1))
+    with pytest.raises(ValueError, match="strength must be at least 0"):
+        jr.fit(X, y, Berhu(-0.1))
+    with pytest.raises(TypeError, match="without an annotation"):
+
+        class Annotated(Berhu):
+            structure: jr.Structure = jr.Structure()
+
+
+def test_the_tutorial_penalty_is_differentiable_at_zero_strength(x64):
+    def coef(lam):
+        return jr.fit(X[:, :5], y, Berhu(lam, 9.0)).coef
+
+    expected = jax.jacfwd(lambda lam: jr.fit(X[:, :5], y, jr.lasso(lam)).coef)(0.0)
+    assert_allclose(jax.jacfwd(coef)(0.0), expected, rtol=1e-5)

@@ -525,3 +525,20 @@ def test_every_entry_point_gives_a_lambda_the_same_default_huber_delta(solver, x
     lam = float(cv.lams[2])
     assert_allclose(score(lam), cv.mean[2], rtol=1e-4)
     assert_allclose(jax.grad(score)(lam), (score(lam + 1e-6) - score(lam - 1e-6)) / 2e-6, rtol=1e-3)
+
+
+@pytest.mark.parametrize("family", [jr.mcp, jr.scad])
+@pytest.mark.parametrize("lams", [None, [0.5, 0.2, 0.1, 0.05, 0.01]])
+def test_a_concave_penalty_keeps_its_features_along_a_coarse_default_huber_path(family, lams):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((100, 6))
+    y = X[:, :3] @ [2, -1, 0.5] + 0.01 * rng.standard_normal(100)
+    path = jr.path(X, y, family, lams, n_lams=10, loss="huber")
+    assert_allclose(path.coef[path.lams < 0.11, :3] - [2, -1, 0.5], 0, atol=0.01)
+
+
+def test_a_reported_delta_for_each_response_can_be_given_back():
+    Y = np.c_[CONTAMINATED, 100 * CONTAMINATED]
+    fit = jr.fit(G, Y, jr.lasso(1e-3), loss="huber")
+    again = jr.fit(G, Y, jr.lasso(1e-3), loss=jr.losses.huber(fit.loss.delta))
+    assert_allclose(again.coef, fit.coef, rtol=1e-6, atol=1e-8)
