@@ -19,6 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.tracing import is_traced
+from jaxreg.tracing.modes import loop
 
 Array: TypeAlias = Any  # a NumPy array, a JAX array or a tracer
 T = TypeVar("T")
@@ -73,6 +74,13 @@ def matmul(a: Array, b: Array) -> Array:
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
 
 
+def matvec(matrices: Array, vectors: Array) -> Array:
+    if namespace(matrices, vectors) is np:
+        return np.matvec(matrices, vectors)
+    # Float64 is never rounded, and asking for precision makes this six times slower on a CPU.
+    return jax.vmap(jnp.matmul if matrices.dtype == np.float64 else matmul)(matrices, vectors)
+
+
 def clip(x: Array, lower: Array, upper: Array) -> Array:
     """Clip, with the bound's derivative at a tie where ``jnp.clip`` would average the two."""
     if namespace(x, lower, upper) is np:
@@ -114,10 +122,19 @@ def stop_gradient(tree: T) -> T:
 
 def while_loop(xp: Any, keep_going: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
     if xp is jnp:
-        return jax.lax.while_loop(keep_going, step, state)
+        return loop(keep_going, step, state)
     while keep_going(state):
         state = step(state)
     return state
+
+
+def only_where(needed: Array, compute: Callable[[], T], otherwise: T) -> T:
+    """``compute()`` where `needed`. Unlike `lax.cond`, it can be skipped under `vmap` too."""
+
+    def replace(_: Any) -> tuple[Array, T]:
+        return False, jax.tree.map(lambda a, b: jnp.where(needed, a, b), compute(), otherwise)
+
+    return loop(lambda state: state[0], replace, (needed.any(), otherwise))[1]
 
 
 def bisect(is_above: Callable[[Array], Array], lower: Array, upper: Array, steps: int) -> Array:

@@ -152,13 +152,20 @@ def cpu_device() -> Any:
         return None
 
 
+def n_devices(array: Any) -> int:
+    """Under `shard_map`, each device has an array of its own."""
+    if is_traced(array):
+        mesh = jax.typeof(array).sharding.mesh
+        return math.prod(n for axis, n in mesh.shape.items() if axis not in mesh.manual_axes)
+    return len(array.devices()) if isinstance(array, jax.Array) else 1
+
+
 def is_on_one_cpu(array: Any) -> bool:
     """Whether NumPy can have the array without a transfer. A tracer may end up anywhere."""
-    if is_traced(array):
-        return jax.default_backend() == "cpu" and jax.typeof(array).sharding.mesh.size <= 1
-    if isinstance(array, jax.Array):
-        return len(array.devices()) == 1 and next(iter(array.devices())).platform == "cpu"
-    return True
+    if not isinstance(array, jax.Array):
+        return True
+    platform = jax.default_backend() if is_traced(array) else next(iter(array.devices())).platform
+    return platform == "cpu" and n_devices(array) == 1
 
 
 def to_host(tree: T) -> T:

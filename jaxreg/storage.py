@@ -63,6 +63,7 @@ _CLASSES = {
     "solvers.BlockPivoting": "solvers.lasso_path.solver:BlockPivoting",
     "solvers.WorkingSet": "solvers.working_set.solver:WorkingSet",
     "solvers.ProxNewton": "solvers.prox_newton.solver:ProxNewton",
+    "solvers.SemismoothNewton": "solvers.compact.solver:SemismoothNewton",
     "Lasso": "estimators.elastic_net:Lasso",
     "ElasticNet": "estimators.elastic_net:ElasticNet",
     "Ridge": "estimators.ridge:Ridge",

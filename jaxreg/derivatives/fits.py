@@ -8,16 +8,25 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, as_floats, in_dtype, namespace, stop_gradient
+from jaxreg.derivatives.dense_solve import invert_densely
 from jaxreg.derivatives.on_host import FixedPoint
-from jaxreg.derivatives.support_solve import ProxJacobian, SupportSystem, probes
+from jaxreg.derivatives.support_solve import (
+    ProxJacobian,
+    invert_batch_on_support,
+    invert_on_support,
+    probes,
+)
 from jaxreg.implicit import rule
 from jaxreg.implicit.maps import LinearMap, change_in
 from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Problem, Status, composite
+from jaxreg.problem.problem import bare
+from jaxreg.solvers import auto
+from jaxreg.solvers.compact.solver import SemismoothNewton, entries_per_lam
 from jaxreg.solvers.session import Session
 from jaxreg.solvers.solution import Request, Solution
 from jaxreg.tracing import eagerly, is_concrete
-from jaxreg.tracing.callback import on_host
+from jaxreg.tracing.routine import Routine
 
 _MAX_PROBE_ENTRIES = 2**24
 
@@ -32,20 +41,37 @@ def solve_differentiably(session: Session, request: Request) -> Solution:
         problem, penalty, _ = parameters
         n_data, n_numbers = len(jax.tree.leaves(problem)), len(jax.tree.leaves(penalty))
         in_data, in_penalty = tangents[:n_data], tangents[n_data : n_data + n_numbers]
-        colouring = _colouring(penalty, fit[0]) if session.can_use_numpy(penalty) else None
+        routine = _linear_solve(session, penalty, fit[0].shape[1])
+        colouring = _colouring(penalty, fit[0]) if routine.in_jax or routine.in_numpy else None
         concrete = is_concrete((problem, penalty, fit))
         folds = request.folds.indices(problem.n_folds)
         fixed_data = namespace(problem.y) is np and all(each is None for each in in_data)
-        if colouring and concrete and fixed_data:
+        if colouring and concrete and fixed_data and routine.in_numpy:
             return _tangent_on_host(problem, penalty, in_penalty, fit, report[1], colouring, folds)
         n_colours = int(colouring[0].max()) + 1 if colouring else 0
         both = (session.placed(problem), in_dtype(penalty, fit[0].dtype))
-        return _tangent(both, in_data + in_penalty, fit, report[1], colouring, n_colours, folds)
+        return _tangent(
+            both, in_data + in_penalty, fit, report[1], colouring, n_colours, folds, routine
+        )
 
     guidance = stop_gradient((request.lams, request.start))
     parameters = (session.problem.with_loss(request.loss), request.penalty, guidance)
     fit, report = rule.with_derivative(solve, tangent, parameters)
     return Solution(*fit, *report)._replace(loss=request.loss)
+
+
+def _linear_solve(session: Session, penalty: Penalty, n_lams: int) -> Routine:
+    """The factorizations that suit the problem, if any does."""
+    problem, routine = session.problem, Routine()
+    if session.can_use_numpy(penalty):
+        sharing = auto.most_sharing(problem, penalty, n_lams)
+        routine = Routine(None, invert_on_support, invert_batch_on_support, most_sharing=sharing)
+    if session.uses_queue(penalty) or not SemismoothNewton().supports(problem, penalty):
+        return routine
+    if session.compiled_solver(penalty):
+        routine = Routine()
+    entries = n_lams * entries_per_lam(problem, penalty)
+    return routine._replace(in_jax=invert_densely, entries=entries)
 
 
 def _with_constant_columns(problem: Problem) -> Problem:
@@ -75,7 +101,7 @@ def _responses(prox: LinearMap, like: Array, colours: Array, n_colours: int) -> 
     return jax.vmap(respond)(jnp.arange(n_colours))
 
 
-@functools.partial(jax.jit, static_argnums=(5, 6))
+@functools.partial(jax.jit, static_argnums=(5, 6, 7))
 def _tangent(
     parameters: tuple[Problem, Penalty],
     tangents: list[Array | None],
@@ -84,6 +110,7 @@ def _tangent(
     colouring: tuple[Array, Array] | None,
     n_colours: int,
     folds: tuple[int, int, int],
+    routine: Routine,
 ) -> tuple[Array, Array]:
     def chosen(parameters: tuple[Problem, Penalty]) -> tuple[Problem, Penalty]:
         problem = _with_constant_columns(parameters[0].select(slice(*folds)))
@@ -104,9 +131,8 @@ def _tangent(
     def factorized(system: rule.Linearization, right: Array) -> Array:
         assert colouring is not None
         jacobian = ProxJacobian(_responses(system.prox, x, colouring[0], n_colours), *colouring)
-        arguments = stop_gradient((problem, problem.predict(*fit), step, jacobian))
-        result = jax.ShapeDtypeStruct(x.shape, x.dtype)
-        return on_host(lambda a, r: SupportSystem(*a).invert(r), result, arguments, right)
+        arguments = stop_gradient((bare(problem), x, step, jacobian))
+        return routine(jax.ShapeDtypeStruct(x.shape, x.dtype), *arguments, right)
 
     invert = factorized if colouring else rule.invert_iteratively
     dx = rule.solution_tangent(gradient, proximals, x, step, parameters, tangents, invert)

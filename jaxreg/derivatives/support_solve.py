@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+import jax
 import numpy as np
 import scipy
 
-from jaxreg.problem import Problem
+from jaxreg.problem import Problem, composite
 from jaxreg.problem.newton import hessian
 from jaxreg.problem.problem import in_double_precision
 
@@ -122,6 +123,34 @@ class SupportSystem:
             columns[is_feature] = design.columns()[0, 0]
         columns *= self._root[fold, 0, 0, features, None]
         return columns
+
+
+def invert_on_support(
+    problem: Problem, x: np.ndarray, step: np.ndarray, jacobian: ProxJacobian, right: np.ndarray
+) -> np.ndarray:
+    """`right` may have a batch in front, which then shares the factorizations."""
+    problem = in_double_precision(problem)
+    system = SupportSystem(problem, problem.predict(*composite.part(x)), step, jacobian)
+    return np.stack(list(map(system.invert, right.reshape(-1, *x.shape)))).reshape(right.shape)
+
+
+def invert_batch_on_support(batched: Any, *arguments: Any) -> np.ndarray | None:
+    """For the columns of a Jacobian, and for elements that differ only in their fits."""
+    if not any(jax.tree.leaves(batched[:-1])):
+        return invert_on_support(*arguments)
+    problem, x, step, (responses, *colouring), right = arguments
+    _, in_x, in_step, in_jacobian, in_right = batched
+    varies = any(jax.tree.leaves(batched[0])) or in_step or jax.tree.leaves(problem.loss)
+    if varies or not (in_x and in_jacobian.responses and in_right):
+        return None
+
+    def as_lambdas(array: np.ndarray) -> np.ndarray:
+        moved = np.moveaxis(array, 0, -4)
+        return moved.reshape(*moved.shape[:-4], -1, *moved.shape[-2:])
+
+    jacobian = ProxJacobian(as_lambdas(responses), *colouring)
+    found = invert_on_support(problem, as_lambdas(x), step, jacobian, as_lambdas(right))
+    return found.reshape(len(found), len(x), *x.shape[2:]).swapaxes(0, 1)
 
 
 def _through_rows(prox: np.ndarray, columns: np.ndarray, stiff: np.ndarray) -> Solve:

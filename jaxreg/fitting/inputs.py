@@ -62,7 +62,8 @@ def check_data(mode: Mode, X: Any, y: Any, options: Options) -> Data:
     matrix, on_cpu = for_fitting(matrix, solver is not None and solver.compiled, dtype)
 
     weights, weight_unit = weights_and_unit(sample_weight, matrix.shape[0])
-    response, response_names = check_response(y, loss, weights), column_names(y)
+    flaws: list[Array] | None = [] if is_traced(weights) else None
+    response, response_names = check_response(y, loss, weights, flaws), column_names(y)
     offset = _check_offset(offset, weights, response.n_outputs, response_names)
     for leaf in jax.tree.leaves(loss):
         if np.size(leaf) > 1 and np.shape(leaf) != (response.n_outputs, 1):
@@ -78,8 +79,11 @@ def check_data(mode: Mode, X: Any, y: Any, options: Options) -> Data:
     ):
         result_dtype = mode.working_dtype(np.float64)
     encoded, offset, loss = jax.tree.map(_widened, (response.y, offset, loss))
+    matrix = _usable_matrix(matrix, weights, names, flaws)
+    if flaws:
+        weights = jnp.where(jnp.stack(flaws).any(), jnp.nan, weights)
     return Data(
-        _usable_matrix(matrix, weights, names),
+        matrix,
         response._replace(y=encoded),
         weights,
         weight_unit,
@@ -94,14 +98,16 @@ def check_data(mode: Mode, X: Any, y: Any, options: Options) -> Data:
     )
 
 
-def check_response(y: Any, loss: Loss, weights: Array) -> Response:
+def check_response(y: Any, loss: Loss, weights: Array, flaws: Any = None) -> Response:
     if y is None:
         raise ValueError("y is required, but is None")
     if loss.structure.takes_labels and not is_traced(y):
         labels = to_labels(y)
         one_per_row(labels.values, "y", len(weights))
         return loss.encode(labels, weights)
-    values = usable(one_per_row(to_numbers(y, "y"), "y", len(weights)) * 1.0, "y", weights)
+    values = usable(
+        one_per_row(to_numbers(y, "y"), "y", len(weights)) * 1.0, "y", weights, flaws=flaws
+    )
     if loss.structure.couples_rows and values.ndim == 2:
         values = values[:, survival_order(y)]
     return loss.encode(values, weights)
@@ -164,13 +170,22 @@ def _all_below(array: Array, limit: float) -> Array:
 
 
 def usable(
-    array: Array, name: str, weights: Array, names: Names = None, matrix: Matrix | None = None
+    array: Array,
+    name: str,
+    weights: Array,
+    names: Names = None,
+    matrix: Matrix | None = None,
+    flaws: list[Array] | None = None,
 ) -> Array:
     """Refuse values that cannot be computed with; in rows of weight zero, replace them by 0.
 
-    `array` has rows on its first axis, or else it holds the values of `matrix`.
+    `array` has rows on its first axis, or else it holds the values of `matrix`. Given a list
+    of `flaws`, it replaces them in every row, and adds whether any row counted. The result then
+    does not depend on the weights, so that a `vmap` over those can share it.
     """
     concrete = not is_traced(array)
+    if not concrete and surely(weights.min() > 0):
+        return array
     limit = _largest(array.dtype)
     if namespace(array) is np:
         flat = array.ravel(order="K")
@@ -190,17 +205,20 @@ def usable(
         refuse_value(
             name, array[position], matrix.position(position) if matrix else position, names
         )
-    return (
-        array if surely(~wild.any()) else namespace(array, counted).where(wild & ~counted, 0, array)
-    )
+    if surely(~wild.any()):
+        return array
+    if flaws is None:
+        return namespace(array, counted).where(wild & ~counted, 0, array)
+    flaws.append(counted.any())
+    return namespace(array).where(wild, 0, array)
 
 
-def _usable_matrix(matrix: Matrix, weights: Array, names: Names) -> Matrix:
+def _usable_matrix(matrix: Matrix, weights: Array, names: Names, flaws: Any = None) -> Matrix:
     if not matrix.values.size:
         return matrix
     with eagerly() if is_concrete((matrix, weights)) else nullcontext():
         return dataclasses.replace(
-            matrix, values=usable(matrix.values, "X", weights, names, matrix)
+            matrix, values=usable(matrix.values, "X", weights, names, matrix, flaws)
         )
 
 

@@ -240,7 +240,7 @@ class Job:
             coef,
             intercept,
             solution.converged[0] & self._pilots.converged,
-            solution.gap[0],
+            self.mode.reported(solution.gap[0]),
             solution.n_iter[0],
             self.data.loss,
             self.data.names,

@@ -4,7 +4,6 @@ import inspect
 import warnings
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -14,6 +13,7 @@ from jaxreg.losses import Loss
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem, Status
 from jaxreg.tracing import is_traced
+from jaxreg.tracing.batches import largest_in_batch
 
 
 class ConvergenceWarning(UserWarning):
@@ -37,16 +37,6 @@ def warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, next(preferred, category), stacklevel=level)
 
 
-@jax.custom_batching.custom_vmap
-def _worst(values: Array) -> Array:
-    return values
-
-
-@_worst.def_vmap
-def _worst_over_batch(size: int, batched: list[bool], values: Array) -> tuple[Array, bool]:
-    return _worst(values.max(axis=0)), False
-
-
 def warn_if_unconverged(
     status: Array,
     gap: Array,
@@ -58,7 +48,7 @@ def warn_if_unconverged(
     """Name the cause. Under vmap one warning covers the batch; under jit nothing is known yet."""
     reports = stop_gradient((status, gap, n_iter))
     if is_traced(status):
-        reports = _worst(jnp.stack([reports[0], jnp.nan_to_num(reports[1]), reports[2]]))
+        reports = largest_in_batch(jnp.stack([reports[0], jnp.nan_to_num(reports[1]), reports[2]]))
         if is_traced(reports):
             return
     status = np.asarray(reports[0])

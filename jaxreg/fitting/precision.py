@@ -13,6 +13,7 @@ from jaxreg.devices import Placement, cpu_device, to_host
 from jaxreg.fitting.conventions import CONVENTIONS
 from jaxreg.forks import gate
 from jaxreg.tracing import is_traced, is_transformed
+from jaxreg.tracing.modes import lenient
 
 T = TypeVar("T")
 
@@ -20,6 +21,13 @@ T = TypeVar("T")
 class Mode(NamedTuple):
     transformed: bool  # whether the call is under the caller's jit, vmap or grad
     callers_x64: bool
+    forbids_nan: bool  # the caller has turned `jax_debug_nans` on
+
+    def reported(self, gap: Array) -> Array:
+        """An unknown gap is NaN, or infinite for a caller whom a NaN would stop."""
+        return (
+            namespace(gap).nan_to_num(gap, nan=np.inf, posinf=np.inf) if self.forbids_nan else gap
+        )
 
     def working_dtype(self, dtype: Any) -> np.dtype:
         narrow = jnp.issubdtype(dtype, jnp.floating) and np.dtype(dtype).itemsize <= 4
@@ -61,6 +69,7 @@ def _on_cpu(array: np.ndarray) -> Array:
 @contextlib.contextmanager
 def computation() -> Iterator[Mode]:
     """Turn 64-bit mode on for this thread, unless a transformation has fixed the mode already."""
-    mode = Mode(is_transformed(), bool(jax.config.read("jax_enable_x64")))
-    with contextlib.nullcontext() if mode.transformed else jax.enable_x64(True), gate.computing():
+    mode = Mode(is_transformed(), bool(jax.config.read("jax_enable_x64")), jax.debug_nans.value)
+    precision = contextlib.nullcontext() if mode.transformed else jax.enable_x64(True)
+    with precision, lenient(), gate.computing():
         yield mode

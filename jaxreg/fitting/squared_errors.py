@@ -9,8 +9,10 @@ from jaxreg.backend import Array, namespace
 from jaxreg.fitting.alignment import Names, response_order
 from jaxreg.fitting.arrays import to_numbers
 from jaxreg.fitting.inputs import one_per_row, usable, weights_and_unit
+from jaxreg.tracing.modes import lenient
 
 
+@lenient()
 def squared_errors(
     predicted: Array, y: Any, sample_weight: Any, responses: Names
 ) -> tuple[Array, Array]:

@@ -20,6 +20,7 @@ from jaxreg.implicit.maps import LinearMap, change_in
 from jaxreg.implicit.split_sums import split_tangent
 from jaxreg.linalg.conjugate_gradient import conjugate_gradient
 from jaxreg.tracing import is_traced
+from jaxreg.tracing.modes import lenient
 
 
 def fixed_point_step(metric: Array, convex: bool, dtype: Any) -> Array:
@@ -110,9 +111,11 @@ def with_derivative(
         return [next(supply) if flag else other for flag, other in zip(traced, others, strict=True)]
 
     @jax.custom_jvp
+    @lenient()
     def solution(*values: Array) -> tuple[Array, Any]:
         return solve(jax.tree.unflatten(structure, merged(values, fixed)))
 
+    @lenient()
     def jvp(values: tuple[Array, ...], changes: tuple[Array, ...]) -> tuple[Any, Any]:
         x, report = solution(*values)  # calling the wrapped function keeps higher orders right
         tangents = merged(

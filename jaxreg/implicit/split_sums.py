@@ -18,6 +18,7 @@ import jax.numpy as jnp
 from jaxreg.backend import Array, lane_max, stop_gradient
 from jaxreg.implicit.maps import LinearMap, change_in
 from jaxreg.linalg.conjugate_gradient import conjugate_gradient
+from jaxreg.tracing.modes import lenient, loop
 
 _MAX_SWEEPS = 20_000
 _MAX_DENSE = 600
@@ -60,11 +61,13 @@ def split_tangent(
 
     # Second derivatives need the shares to move with the parameters.
     @jax.custom_jvp
+    @lenient()
     def shares_at(x: Array, step: Array, parameters: Any) -> Array:
         point = x - step * gradient(parameters, x)
         return _shares(proximals(parameters, step), point, jnp.sqrt(step))
 
     @shares_at.defjvp
+    @lenient()
     def _(values: Any, moving: Any) -> tuple[Array, Array]:
         shares = shares_at(*values)
         leaves = [None if t.dtype == jax.dtypes.float0 else t for t in jax.tree.leaves(moving[2])]
@@ -91,7 +94,7 @@ def _shares(proximals: list[LinearMap], v: Array, root: Array) -> Array:
         return count + 1, after, lane_max(abs((after - before) / root).max(axis=0))
 
     state = (0, jnp.zeros((len(proximals), *v.shape), v.dtype), jnp.full_like(size, jnp.inf))
-    _, shares, move = jax.lax.while_loop(
+    _, shares, move = loop(
         lambda s: (s[0] < _MAX_SWEEPS) & (s[2] > 8 * eps * size).any(), sweep, state
     )
     return jnp.where(move <= eps**0.5 * size, shares, jnp.nan)

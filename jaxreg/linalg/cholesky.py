@@ -7,6 +7,8 @@ import numpy as np
 
 _PANEL = 32
 
+SMALLEST_PIVOT = 1e-8  # as a share of a Gram matrix's scale; a smaller one has under eight digits
+
 
 def inverse_cholesky(matrices: np.ndarray) -> np.ndarray:
     """The inverse of the lower Cholesky factor of each matrix. Overwrites `matrices`.

@@ -7,10 +7,10 @@ ones. Points have shape (..., a, b), and each of the leading lanes is a system o
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from jaxreg.backend import Array, lane_dot, lane_max, namespace, ratio
+from jaxreg.tracing.modes import loop, repeat
 
 _CHECK_EVERY = 8  # an accelerator waits for the host at each check
 
@@ -64,12 +64,10 @@ def conjugate_gradient(product: Callable[[Array], Array], right: Array) -> Array
         return lane_dot(last.residual, last.residual) > goal
 
     def steps(state: tuple[Array, Iterate]) -> tuple[Array, Iterate]:
-        last = jax.lax.fori_loop(
-            0, _CHECK_EVERY, lambda _, last: step(damped, last, unsolved(last)), state[1]
-        )
+        last = repeat(_CHECK_EVERY, lambda _, last: step(damped, last, unsolved(last)), state[1])
         return state[0] + _CHECK_EVERY, last
 
-    u = jax.lax.while_loop(
+    u = loop(
         lambda state: (state[0] < limit) & unsolved(state[1]).any(),
         steps,
         (0, begin(0 * right, right)),

@@ -3,6 +3,9 @@
 import numpy as np
 import scipy
 
+from jaxreg.backend import Array, matmul, namespace, ratio
+from jaxreg.tracing import surely
+
 _EPS = np.finfo(float).eps
 
 
@@ -27,3 +30,22 @@ def graded_svd(
     right = right[np.argsort(order)]
     real = singular > _EPS * max(n, p, 100) * np.linalg.norm(right * sizes[:, None], axis=0)
     return left[:, real], singular[real], right[:, real]
+
+
+def shortest_fit(columns: Array, target: Array) -> Array:
+    """The shortest least-squares solution, with a rank that does not depend on column units.
+
+    The shapes are (..., features, rows) and (..., outputs, rows).
+    """
+    xp = namespace(columns, target)
+    size = xp.linalg.norm(columns, axis=-1, keepdims=True)
+    unit = ratio(1.0, size)
+    left, values, right = xp.linalg.svd(columns * unit, full_matrices=False)
+    values = values[..., None, :]
+    real = values > values[..., :1] * _EPS * max(*columns.shape[-2:], 500)
+    coef = matmul(matmul(target, right.mT) * ratio(real * 1.0, values), left.mT) * unit.mT
+    full = real.sum(axis=-1, keepdims=True) == (size > 0).sum(axis=-2, keepdims=True)
+    if surely(full.all()):
+        return coef
+    basis = xp.linalg.qr(left * size)[0] * real
+    return xp.where(full, coef, matmul(matmul(coef, basis), basis.mT))

@@ -38,6 +38,8 @@ class DenseMatrix(Matrix):
 
     def moments(self, weights: Array) -> tuple[Array, Array]:
         if namespace(self.values, weights) is not np:
+            if self.on_one_device:  # under `vmap`, XLA would transpose each X to share the weights
+                weights = weights + 0 * self.values[:, 0]
             return matmul(weights, self.values), matmul(weights, self.values**2)
         # Pieces that fit the cache spare a second array as large as X.
         n, p = self.shape
@@ -54,9 +56,11 @@ class DenseMatrix(Matrix):
 
     def shifted(self, sample: Array, by_column: bool) -> tuple[Self, Array]:
         if namespace(self.values, sample) is not np:
-            # Unlike indexing, a product never gathers a sharded X.
-            picks = jnp.arange(self.shape[0]) == sample[:, None]
-            centre = centre_and_spread(matmul(picks.astype(self.dtype), self.values))[0]
+            if self.on_one_device:
+                centre = ninther(jnp.asarray(self.values)[sample])
+            else:  # unlike indexing, a product never gathers a sharded X
+                picks = jnp.arange(self.shape[0]) == sample[:, None]
+                centre = ninther(matmul(picks.astype(self.dtype), self.values))
             return type(self)(self.values - centre), centre
         centre, spread = centre_and_spread(self.values[sample])
         if (abs(centre) <= 10 * spread).all():  # too small to cost accuracy: spare the copy
@@ -108,6 +112,15 @@ def centre_and_spread(rows: Array) -> tuple[Array, Array]:
     """Each column's median and interquartile range."""
     ordered, quarter = namespace(rows).sort(rows, axis=0), len(rows) // 4
     return ordered[len(rows) // 2], ordered[-1 - quarter] - ordered[quarter]
+
+
+def ninther(rows: Array) -> Array:
+    """The median of three medians of three (Tukey, 1978). XLA sorts small arrays slowly."""
+    xp = namespace(rows)
+    for _ in range(2):
+        a, b, c = rows.reshape(3, -1, rows.shape[-1])
+        rows = xp.maximum(xp.minimum(a, b), xp.minimum(xp.maximum(a, b), c))
+    return rows[0]
 
 
 def _product(left: Array, right: Array) -> Array:

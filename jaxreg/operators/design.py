@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxreg.backend import Array, namespace, pytree, stop_gradient
 from jaxreg.operators.matrix import Matrix
+from jaxreg.tracing.batches import largest_in_batch
 
 
 @pytree
@@ -104,15 +105,18 @@ class Design:
         return type(self)(matrix, self.shift, *map(change, fields))
 
 
-def typical_rows(weights: Array) -> Array:
+def typical_rows(weights: Array, shared: Array = None) -> Array:
     """Nine rows, spread out, whose median is a centre that outliers spare.
 
-    Where some rows count in every fold of `weights`, they are among those.
+    Where some rows count in every fold of `weights`, they are among those. The elements of a `vmap`
+    count as folds if they all have the same array `shared`.
     """
     xp, counted = namespace(weights), stop_gradient(weights) > 0
-    shared = counted.all(axis=0)
-    counts = xp.cumsum(xp.where(shared.sum() >= 9, shared, counted.any(axis=0)))
-    return xp.searchsorted(counts, xp.arange(1, 18, 2) * counts[-1] // 18, side="right")
+    marks = xp.stack([~counted.all(axis=0), counted.any(axis=0)])
+    if shared is not None:
+        marks = largest_in_batch(marks, stop_gradient(shared).ravel()[:1])
+    counts = xp.cumsum(xp.where((~marks[0]).sum() >= 9, ~marks[0], marks[1]))
+    return (counts <= xp.arange(1, 18, 2)[:, None] * counts[-1] // 18).sum(axis=1)
 
 
 def make_design(
@@ -120,7 +124,9 @@ def make_design(
 ) -> Design:
     """Build the design for folds with `weights` of shape (folds, rows), each summing to 1."""
     n, p = matrix.shape
-    shifted, shift = matrix.shifted(sample, by_column=p > n)
+    shifted, shift = matrix, namespace(weights).zeros(p, weights.dtype)
+    if sample is not None:
+        shifted, shift = matrix.shifted(sample, by_column=p > n)
     mean, square = shifted.moments(weights)
     xp = namespace(mean)
     variance = square - mean * mean

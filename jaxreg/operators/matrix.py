@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxreg import threads
 from jaxreg.backend import Array, namespace
-from jaxreg.devices import Placement
+from jaxreg.devices import Placement, n_devices
 from jaxreg.operators.base import Operator
 
 _GRAM_ENTRIES = 2**24  # of the parts' Grams that are held at once
@@ -33,6 +33,10 @@ class Matrix(Operator):
     @property
     def placement(self) -> Placement:
         return Placement.of(self.values)
+
+    @property
+    def on_one_device(self) -> bool:
+        return n_devices(self.values) == 1
 
     @property
     def in_numpy(self) -> bool:

@@ -157,7 +157,9 @@ class SparseMatrix(Matrix):
         return type(self)(values, self.rows, self.column_starts, self.shape)._scipy
 
     def to_dense(self) -> Array:
-        return self._scipy.toarray(order="F")
+        if self.in_numpy:
+            return self._scipy.toarray(order="F")
+        return jnp.zeros(self.shape, self.dtype).at[self.rows, self._columns].add(self.values)
 
 
 @pytree

@@ -9,10 +9,10 @@ need not have a second derivative that JAX can take.
 
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 
 from jaxreg.backend import Array, ratio
+from jaxreg.tracing.modes import loop, repeat
 
 PROBES = 16
 _MAX_ROUNDS = 40
@@ -51,7 +51,7 @@ def equilibrate(gradient: Callable[[Array], Array], x: Array, guess: Array) -> A
         return count + 1, found, floor, share, usable & ~differ(found, metric)
 
     state = (0, guess, jnp.full_like(x, limits.tiny**0.9), usual_share, False)
-    return jax.lax.while_loop(lambda s: (s[0] < _MAX_ROUNDS) & ~s[-1], improve, state)[1]
+    return loop(lambda s: (s[0] < _MAX_ROUNDS) & ~s[-1], improve, state)[1]
 
 
 def response(
@@ -62,9 +62,7 @@ def response(
     def add_probe(i: Array, total: Array) -> Array:
         return jnp.hypot(total, gradient(x + moves * _signs(i, x)) - here)
 
-    return jax.lax.fori_loop(0, count, add_probe, jnp.zeros_like(x)) / jnp.sqrt(count).astype(
-        x.dtype
-    )
+    return repeat(count, add_probe, jnp.zeros_like(x)) / jnp.sqrt(count).astype(x.dtype)
 
 
 def _signs(probe: Array, like: Array) -> Array:

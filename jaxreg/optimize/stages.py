@@ -3,7 +3,6 @@
 import functools
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from jaxreg.backend import Array
@@ -19,6 +18,7 @@ from jaxreg.solvers.first_order.proximal_gradient import (
     where,
 )
 from jaxreg.tracing.closures import Detached
+from jaxreg.tracing.modes import loop, repeat
 
 _FIRST_STAGE = 50  # iterations; each later stage is as long as all before it
 
@@ -72,11 +72,11 @@ def descend(
             state, count, _, halfway = carry
             halfway = where(2 * count <= n_iter + stop, state, halfway)
             end = jnp.minimum(count + CHECK_EVERY, stop)
-            state = jax.lax.fori_loop(count, end, lambda _, s: iteration(metric).advance(s), state)
+            state = repeat(end - count, lambda _, s: iteration(metric).advance(s), state)
             return state, end, tests.is_small(state, latest)[1] & ~misled, halfway
 
         carry = (state, n_iter, done, state)
-        end, count, _, halfway = jax.lax.while_loop(lambda c: (c[1] < stop) & ~c[2], burst, carry)
+        end, count, _, halfway = loop(lambda c: (c[1] < stop) & ~c[2], burst, carry)
         condition = tests.condition(end, state, metric, condition)
         drifting = tests.is_drifting(end, halfway, metric)
         return _Progress(end, metric, latest, condition, drifting, count, accepted, done)
@@ -84,7 +84,7 @@ def descend(
     ones = jnp.ones_like(start)
     state, zero = iteration(ones).begin(start), jnp.zeros((), start.dtype)
     progress = _Progress(state, ones, ones, zero, False, 0 * max_iter, False, ~valid)
-    end = jax.lax.while_loop(lambda progress: ~progress.done, stage, progress)
+    end = loop(lambda progress: ~progress.done, stage, progress)
     converged = end.accepted & tests.is_resolved(end.state, end.metric, end.condition)
     status = jnp.where(converged, Status.CONVERGED, Status.UNFINISHED)
     report = Report(jnp.where(valid, status, Status.INVALID), end.n_iter, end.metric)

@@ -12,6 +12,7 @@ from jaxreg.optimize.placement import map_parts, parts, penalties_in
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.parameters import number
 from jaxreg.penalties.trees import prox_of_array, shared
+from jaxreg.tracing.modes import lenient
 from jaxreg.typing import PyTree
 
 if TYPE_CHECKING:
@@ -72,6 +73,7 @@ def proximal_step(
         parts(penalty, params)
         return optax.ScaleByScheduleState(jnp.zeros((), jnp.int32))
 
+    @lenient()
     def update(updates: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         def shrink(penalty: Penalty | None, change: Array, x: Array) -> Array:
             return change if penalty is None else penalty.prox(x + change, rate_at(state.count)) - x
@@ -117,6 +119,7 @@ def proximal_adam(
         parts(penalty, params)
         return adam.init(params)
 
+    @lenient()
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, Any]:
         rate = rate_at(state.count)
         _, state = adam.update(gradients, state)

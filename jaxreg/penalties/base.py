@@ -16,6 +16,7 @@ from jaxreg.penalties.printing import written
 from jaxreg.penalties.structure import Coordinatewise, Structure
 from jaxreg.penalties.trees import arrays_of, prox_of_array, value_of_array
 from jaxreg.storage import Restorable
+from jaxreg.tracing.modes import lenient
 from jaxreg.typing import PyTree, Scalar
 
 ProximalMap: TypeAlias = Callable[[Array], Array]
@@ -188,10 +189,12 @@ class Penalty(Extensible, Restorable):
 
     # The public face, for arrays with features on their first axis.
 
+    @lenient()
     def __call__(self, coef: Any) -> Array:
         """The value at an array with features on its first axis, or at a pytree of arrays."""
         return sum(value_of_array(self, array) for array in arrays_of(self, coef)[0])
 
+    @lenient()
     def prox(self, v: PyTree, step: Scalar = 1.0) -> PyTree:
         """The proximal map: the minimizer of ``step * penalty(b) + ||b - v||**2 / 2``.
 
@@ -227,6 +230,7 @@ class Penalty(Extensible, Restorable):
     def __radd__(self, other: Any) -> "Penalty":
         return self if isinstance(other, int) and other == 0 else NotImplemented  # for sum()
 
+    @lenient()
     def __mul__(self, factor: Any) -> Self:
         return self.scaled(number(factor, "a penalty's multiplier"))
 

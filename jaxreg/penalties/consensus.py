@@ -17,6 +17,7 @@ from jaxreg.backend import Array, lane_max, lane_sum, namespace, ratio, while_lo
 from jaxreg.implicit.maps import LinearMap
 from jaxreg.implicit.rule import solution_tangent
 from jaxreg.penalties.base import Penalty
+from jaxreg.tracing.modes import lenient
 
 Proximal = Callable[[Array, Array], Array]  # (point, step)
 
@@ -97,6 +98,7 @@ _differentiable = jax.custom_jvp(_solve)
 
 
 @_differentiable.defjvp
+@lenient()
 def _tangent(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
     """The prox minimizes ``||x - v||**2 / 2 + step * penalty(x)``, so the implicit rule applies."""
 

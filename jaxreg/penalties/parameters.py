@@ -20,7 +20,7 @@ def number(value: Any, name: str, low: float = 0.0, high: float = math.inf) -> A
         if np.ndim(value) != 0:
             raise ValueError(f"{name} must be a single number, but has shape {np.shape(value)}")
         if is_traced(value):
-            return value * 1.0
+            return _as_float(value)
         if np.asarray(value).dtype.kind not in "biuf":
             raise TypeError(f"{name} must be a number, not {value!r}")
     value = float(value)
@@ -28,6 +28,10 @@ def number(value: Any, name: str, low: float = 0.0, high: float = math.inf) -> A
         allowed = f"at least {low:g}" if high == math.inf else f"between {low:g} and {high:g}"
         raise ValueError(f"{name} must be finite and {allowed}, but is {value:g}")
     return value
+
+
+def _as_float(traced: Array) -> Array:
+    return traced if jnp.issubdtype(traced.dtype, jnp.floating) else traced.astype(float)
 
 
 def is_by_name(values: Any) -> bool:
@@ -54,7 +58,7 @@ def per_feature_values(values: Any, name: str, low: float = 0.0) -> Any:
     if isinstance(values, Mapping):
         raise TypeError(f"{name} given as a mapping must have column names as keys")
     if is_traced(values) or (isinstance(values, list | tuple) and any(map(is_traced, values))):
-        return jnp.asarray(values).T * 1.0
+        return _as_float(jnp.asarray(values).T)
     if np.ma.is_masked(values):
         raise ValueError(f"{name} has a missing (masked) value at entry {values.mask.argmax()}")
     try:

@@ -16,6 +16,7 @@ from jaxreg.penalties.printing import written
 from jaxreg.penalties.segments import run_ids, run_mean
 from jaxreg.penalties.structure import ENTRYWISE
 from jaxreg.tracing import is_traced
+from jaxreg.tracing.modes import loop
 from jaxreg.typing import ArrayLike, Scalar
 
 
@@ -105,7 +106,7 @@ def _decreasing_runs(values: Array) -> Array:
         return state[0] & ~rising, rising.any()
 
     start = (jnp.ones_like(values, bool), jnp.asarray(True))
-    return run_ids(jax.lax.while_loop(lambda state: state[1], pool, start)[0])
+    return run_ids(loop(lambda state: state[1], pool, start)[0])
 
 
 def slope(lam: Scalar, weights: ArrayLike) -> Penalty:

@@ -9,6 +9,7 @@ from jaxreg.penalties.base import Norm, Penalty, ProximalMap, over_threshold
 from jaxreg.penalties.parameters import number
 from jaxreg.penalties.printing import written
 from jaxreg.penalties.structure import Structure
+from jaxreg.tracing.modes import lenient
 from jaxreg.typing import Scalar
 
 
@@ -71,6 +72,7 @@ _shrink_differentiably = jax.custom_jvp(_shrink)
 
 
 @_shrink_differentiably.defjvp
+@lenient()
 def _shrink_tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     """Use divided differences of the shares, which stay finite where singular values repeat."""
     (v, threshold), (d_v, d_threshold) = primals, tangents

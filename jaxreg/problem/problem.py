@@ -8,11 +8,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, lane_sum, matmul, namespace, pytree, ratio, static
+from jaxreg.backend import (
+    Array,
+    as_floats,
+    lane_sum,
+    matmul,
+    matvec,
+    namespace,
+    pytree,
+    ratio,
+    static,
+)
 from jaxreg.losses import Loss
 from jaxreg.operators import Design, Matrix, make_design, typical_rows
+from jaxreg.operators.dense import ninther
 from jaxreg.problem.intercept import best_intercept
 from jaxreg.tracing import is_concrete, is_traced
+
+_COPIED_ENTRIES = 2**13
 
 
 @pytree
@@ -49,7 +62,7 @@ class Problem:
 
     @property
     def n_folds(self) -> int:
-        return self.weights.shape[0]
+        return self.raw_weights.shape[0]
 
     @property
     def n_outputs(self) -> int:
@@ -92,6 +105,8 @@ class Problem:
     def gram_neg_grad(self, coef: Array) -> Array:
         """The negative gradient of least squares, from the `grams` and not from the rows."""
         flat = coef.reshape(len(coef), -1, coef.shape[-1])
+        if flat.shape[1] == 1:  # XLA is twice as fast with a lone vector on the right
+            return self.correlation - matvec(self.grams, flat[:, 0]).reshape(coef.shape)
         return self.correlation - matmul(flat, self.grams).reshape(coef.shape)
 
     def null_fit(self, n_lams: int = 1) -> tuple[Array, Array]:
@@ -153,33 +168,39 @@ def make_problem(
     fit_intercept: bool,
     standardize: bool,
     counted: Array = None,
+    shifts: bool = True,
 ) -> Problem:
     """Set up one fold for each row of `raw_weights`: in JAX if anything is traced, else in NumPy.
 
-    Large means are taken out of X and y before they are rounded to `dtype`. `counted` marks the
-    rows that are fitted or scored, if some are neither.
+    Large means are taken out of X and y before they are rounded to `dtype`, unless `shifts` is
+    False. `counted` marks the rows that are fitted or scored, if some are neither.
     """
     xp = np if is_concrete((matrix, y, raw_weights, offset, loss)) else jnp
     centre = (
         fit_intercept or not loss.structure.has_intercept
     )  # such a loss ignores any shift of eta
     fit_intercept = fit_intercept and loss.structure.has_intercept
-    sample = typical_rows(raw_weights)
-    known = typical_rows(np.ones((1, matrix.shape[0]))) if is_traced(sample) else np.asarray(sample)
+    known = typical_rows(np.ones((1, matrix.shape[0])) if is_traced(raw_weights) else raw_weights)
+
+    def sample_for(values: Array) -> Array:
+        if not is_traced(raw_weights):
+            return known
+        # Under `vmap` over weights, a shift for each element would copy a large X as many times.
+        return typical_rows(raw_weights, values if matrix.cost > _COPIED_ENTRIES else None)
 
     y_shift: Array = np.zeros((n_outputs, 1), dtype)
-    if loss.structure.residual_only:
+    if loss.structure.residual_only and shifts:
         if offset is not None and (is_traced(y) or not is_traced(offset)):
             y, offset = y - offset, None
         if fit_intercept and xp is jnp and not is_traced(y):
             y, y_shift = _less_median(y, known)
         y, offset = (y if offset is None else y - offset), None
         if fit_intercept:  # makes a constant response exactly zero
-            y, median = _less_median(y, sample)
+            y, median = _less_median(y, sample_for(y))
             y_shift = y_shift + median
 
-    x_shift = None
-    if xp is jnp:
+    x_shift, sample = None, sample_for(matrix.values) if shifts else None
+    if xp is jnp and shifts:
         if centre and matrix.in_numpy:
             matrix, x_shift = matrix.shifted(known, by_column=False)
         elif centre and counted is not None:
@@ -226,26 +247,30 @@ def make_problem(
 
 def _less_median(y: Array, sample: Array) -> tuple[Array, Array]:
     xp = namespace(y, sample)
-    median = xp.sort(xp.asarray(y)[:, sample], axis=1)[:, len(sample) // 2, None]
+    median = ninther(xp.asarray(y).T[sample])[:, None]
     return y - median, median
 
 
+def bare(problem: Problem) -> Problem:
+    """Only what `in_double_precision` needs, so that a program need not compute the rest twice."""
+    outputs = np.zeros((1, 1, problem.n_outputs, 1))
+    derived: Any = dict.fromkeys(("y_shift", "weights", "null_objective", "null_curvature"))
+    design = Design(problem.design.matrix, *[None] * 5)
+    return dataclasses.replace(problem, design=design, null_intercept=outputs, **derived)
+
+
 def in_double_precision(problem: Problem) -> Problem:
-    """Widen a problem. Moments are recomputed, since Gram matrices need them exact."""
-    if problem.dtype == np.float64:
+    """Set up a `bare` problem again in float64. A whole one that is in float64 is kept."""
+    if problem.weights is not None and problem.dtype == np.float64:
         return problem
-    usual = problem.at(slice(-1, None))
+    xp = namespace(problem.y)
+    given = problem.design.matrix, problem.y, problem.raw_weights, problem.offset
     wide = make_problem(
-        as_floats(problem.design.matrix, np, np.float64),
-        *as_floats((problem.y, problem.raw_weights, problem.offset, usual.loss), np, np.float64),
+        *as_floats((*given, problem.at(slice(-1, None)).loss), xp, np.float64),
         dtype=np.dtype(np.float64),
         n_outputs=problem.n_outputs,
         fit_intercept=problem.fit_intercept or not problem.loss.structure.has_intercept,
         standardize=problem.standardize,
+        shifts=False,
     )
-    return dataclasses.replace(
-        wide,
-        loss=as_floats(problem.loss, np, np.float64),
-        y=wide.y + wide.y_shift,
-        null_intercept=wide.null_intercept + wide.y_shift,
-    )
+    return wide.with_loss(as_floats(problem.loss, xp, np.float64))

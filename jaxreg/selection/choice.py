@@ -72,7 +72,7 @@ def choose(
         mean=on_grid(mean),
         se=on_grid(se),
         scores=on_grid(trials.scores),
-        gap=on_grid(trials.gap.max(axis=0)),
+        gap=on_grid(job.mode.reported(trials.gap.max(axis=0))),
         n_iter=on_grid(trials.n_iter.sum(axis=0)),
         best_params=best_params,
         lam_min=lams[point, lowest],

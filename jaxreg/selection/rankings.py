@@ -3,6 +3,7 @@
 import jax
 
 from jaxreg.backend import Array, lane_sum, namespace, ratio
+from jaxreg.tracing.modes import repeat
 
 
 def area_under_curve(scores: Array, positive: Array, negative: Array) -> Array:
@@ -40,7 +41,7 @@ def concordance(risks: Array, time: Array, event: Array, weights: Array) -> Arra
 
     totals = (0 * lane_sum(weights * risks), 0 * lane_sum(weights))
     if xp is jax.numpy:
-        totals = jax.lax.fori_loop(0, len(time), add_pairs, totals)
+        totals = repeat(len(time), add_pairs, totals)
     else:
         for row in xp.flatnonzero(event):
             totals = add_pairs(row, totals)

@@ -2,6 +2,7 @@
 
 from jaxreg.problem import Problem
 from jaxreg.solvers.base import Settings, Solver, certified
+from jaxreg.solvers.compact.solver import SemismoothNewton
 from jaxreg.solvers.first_order.solver import FISTA, ISTA
 from jaxreg.solvers.lasso_path.solver import BlockPivoting
 from jaxreg.solvers.prox_newton.solver import ProxNewton
@@ -15,6 +16,7 @@ __all__ = [
     "BlockPivoting",
     "Problem",
     "ProxNewton",
+    "SemismoothNewton",
     "Settings",
     "Solution",
     "Solver",

@@ -4,6 +4,7 @@ Problems and penalties declare their structure, and solvers say what they suppor
 a matter of speed, never of the answer. Names in brackets are benchmark cases that show it.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from jaxreg.penalties import Penalty
 from jaxreg.penalties.on_host import can_run_on_host
 from jaxreg.problem import Problem
 from jaxreg.solvers.base import Solver
+from jaxreg.solvers.compact.solver import SemismoothNewton, n_unknowns
 from jaxreg.solvers.first_order.sizes import Sizes
 from jaxreg.solvers.first_order.solver import FISTA, ISTA
 from jaxreg.solvers.lasso_path.solver import BlockPivoting
@@ -35,6 +37,8 @@ from jaxreg.solvers.working_set.solver import WorkingSet
 
 _BY_NAME = {"auto": None, "ista": ISTA(), "fista": FISTA()}
 
+_SMALL_UNKNOWNS, _SMALL_ENTRIES = 520, 2**23
+_ALWAYS_COMPILED, _COMPILED_WORK = 130**3, 2**28  # multiplications of Newton steps (batches)
 _SPARSE = 0.1  # the density under which products beat a stored Hessian (imdb)
 _PRODUCT_SIZE = 200  # but not for working sets smaller than this, whose Hessians are cheap
 _PIVOTED_SIZE = 150  # beyond this, splitting's matrix products beat pivoting (golub, spam)
@@ -66,17 +70,49 @@ def suits_numpy(problem: Problem, penalty: Penalty, eager: bool) -> bool:
     return penalty.structure.portable and problem.loss.structure.portable
 
 
-def compiled_solver(asked: Solver | None, numpy_is_usable: bool) -> Solver | None:
-    """The solver that runs in JAX, or None if NumPy does the work. It is known while tracing."""
+def compiled_solver(
+    asked: Solver | None, problem: Problem, penalty: Penalty, numpy_is_usable: bool
+) -> Solver | None:
+    """The solver that runs in JAX, or None if NumPy may do the work. It is known while tracing."""
     if asked is None:
-        return None if numpy_is_usable else FISTA()
+        if numpy_is_usable:
+            return None
+        return SemismoothNewton() if is_small(problem, penalty) else FISTA()
     if not (asked.compiled or numpy_is_usable):
         raise ValueError(
             f"solver={asked} computes in NumPy. It needs X as a matrix on the CPU. A custom "
             "penalty must be separable and have a prox, and neither that nor a custom loss can "
             "reach it under jit, vmap or grad."
         )
+    if asked.compiled:
+        _require_support(asked, problem, penalty)
     return asked if asked.compiled else None
+
+
+def _require_support(solver: Solver, problem: Problem, penalty: Penalty) -> None:
+    if not solver.supports(problem, penalty):
+        raise ValueError(f"solver={solver} does not support this penalty, loss, X and y")
+
+
+def is_small(problem: Problem, penalty: Penalty) -> bool:
+    """Whether dense Hessians beat FISTA's queue, which also takes longer to compile."""
+    m, n = n_unknowns(problem, penalty), problem.design.n_rows
+    small = m <= _SMALL_UNKNOWNS and n * m * problem.n_folds <= _SMALL_ENTRIES
+    return small and SemismoothNewton().supports(problem, penalty)
+
+
+def most_sharing(problem: Problem, penalty: Penalty, n_lams: int) -> float:
+    """How many elements of a `vmap` may share X before NumPy is faster than compiled code.
+
+    Compiled code works on all the features of every fit. NumPy's working sets do not, and it solves
+    a batch with one X as a path, as folds or as responses (the batches suite).
+    """
+    m, n = n_unknowns(problem, penalty), problem.design.n_rows
+    if not is_small(problem, penalty):
+        return 0
+    per_fit = m * m * (m + 3 * n * (not problem.loss.structure.quadratic))
+    n_fits = problem.n_folds * n_lams * problem.n_outputs * (problem.design.n_features + 1) / m
+    return math.inf if per_fit <= _ALWAYS_COMPILED else _COMPILED_WORK / (per_fit * n_fits)
 
 
 class Plan(NamedTuple):
@@ -100,8 +136,7 @@ def choose(
 
     general = WorkingSet() if quadratic else ProxNewton()
     if asked is not None:
-        if not asked.supports(problem, penalty):
-            raise ValueError(f"solver={asked} does not support this penalty, loss, X and y")
+        _require_support(asked, problem, penalty)
         solvers, splits = [asked], False
     elif Spectral().supports(problem, penalty):
         solvers, splits, uses_grams = [Spectral(), general], False, tall

@@ -3,26 +3,27 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import jax
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, in_dtype
+from jaxreg.backend import in_dtype
 from jaxreg.devices import cpu_device, to_host
 from jaxreg.penalties import Penalty, lanes
-from jaxreg.problem import Problem, Status
+from jaxreg.problem import Problem
 from jaxreg.problem.grams import with_correlation, with_grams
-from jaxreg.problem.problem import in_double_precision
+from jaxreg.problem.problem import bare
 from jaxreg.solvers import auto
 from jaxreg.solvers.base import Settings, Solver, unheard
+from jaxreg.solvers.compact.solver import SemismoothNewton, compact_routine
 from jaxreg.solvers.engine import Engine
 from jaxreg.solvers.first_order.batches import joined_paths
 from jaxreg.solvers.first_order.sizes import Sizes
-from jaxreg.solvers.first_order.solver import beside_rows
+from jaxreg.solvers.first_order.solver import FISTA, beside_rows
+from jaxreg.solvers.on_host import OnHost
 from jaxreg.solvers.solution import Request, Solution, to_bits
 from jaxreg.tracing import is_concrete
-from jaxreg.tracing.callback import on_host
+from jaxreg.tracing.routine import Routine
 
 R = TypeVar("R")
 
@@ -67,12 +68,17 @@ class Session:
         return self._reaches_numpy and auto.suits_numpy(self.problem, penalty, self.eager)
 
     def compiled_solver(self, penalty: Penalty) -> Solver | None:
-        return auto.compiled_solver(self.asked, self.can_use_numpy(penalty))
+        return auto.compiled_solver(self.asked, self.problem, penalty, self.can_use_numpy(penalty))
+
+    def uses_queue(self, penalty: Penalty) -> bool:
+        """Whether FISTA's queue solves it, in the precision of X."""
+        small = auto.is_small(self.problem, penalty)
+        return isinstance(self.compiled_solver(penalty), FISTA) and not small
 
     def limits(self, penalty: Penalty) -> tuple[float, int]:
         """The tolerance and the most iterations: the caller's, or those that suit the solver."""
         compiled = self.compiled_solver(penalty) is not None
-        tol = 5e-5 if compiled and self.dtype != np.float64 else 1e-6
+        tol = 5e-5 if self.dtype != np.float64 and compiled and self.uses_queue(penalty) else 1e-6
         max_iter = self.max_iter or (200_000 if compiled else 20_000)
         return tol if self.tol is None else self.tol, int(max_iter)
 
@@ -82,7 +88,7 @@ class Session:
 
     def batches(self, requests: list[Request]) -> list[Request]:
         """The same paths in the same order, joined where solving them together is faster."""
-        if len(requests) == 1 or self.compiled_solver(requests[0].penalty) is None:
+        if len(requests) == 1 or not self.uses_queue(requests[0].penalty):
             return requests
         return joined_paths(requests, self.problem, self.sizes)
 
@@ -105,8 +111,9 @@ class Session:
 
         `problem` is this session's with the request's loss, perhaps with other tracers.
         """
-        if (solver := self.compiled_solver(request.penalty)) is None:
-            return self._by_callback(problem, request)
+        solver = self.compiled_solver(request.penalty)
+        if solver is None or not self.uses_queue(request.penalty):
+            return self._in_float64(solver, problem, request)
         if is_concrete(self.problem) and (
             "_with_grams" in vars(self)
             or auto.compiled_uses_grams(problem, self.sizes, len(request.lams))
@@ -124,29 +131,26 @@ class Session:
         compiled = {"dtype": self.dtype, "n_paths": request.n_paths, "transformed": not self.eager}
         return settings._replace(progress=self.progress, **compiled)  # type: ignore[arg-type]
 
-    def _by_callback(self, problem: Problem, request: Request) -> Solution:
-        shape = (len(range(problem.n_folds)[request.folds]), len(request.lams))
-        k, p = problem.n_outputs, problem.design.n_features
-        floats = [(*shape, k, p), (*shape, k, 1), shape]
-        results = [jax.ShapeDtypeStruct(each, self.dtype) for each in floats]
-        results += [jax.ShapeDtypeStruct(shape, np.int32)] * 3
+    def _in_float64(self, solver: Solver | None, problem: Problem, request: Request) -> Solution:
+        """By the compact method, or by the NumPy engine where that is allowed and faster."""
         # Neither the tracers of `request` nor this session's may outlive the trace.
-        folds, settings = request.folds, self._settings(request)._replace(positions=None)
-        numbers, asked = (request.penalty, request.lams, request.start), self.asked
-        # Compiled code may run on several threads at once, so it cannot share the engine's caches.
-        engine = self._engine if is_concrete((self.problem, problem, numbers)) else None
-
-        def run(problem: Problem, numbers: Any) -> list[Array]:
-            penalty, lams, start = as_floats(numbers, np, np.float64)
-            problem = in_double_precision(problem)
-            if not (problem.is_valid() and penalty.is_valid()):
-                nan = [np.full(each, np.nan) for each in floats]
-                return [*nan, np.full(shape, Status.INVALID), *np.zeros((2, *shape))]
-            parts = (engine or Engine(problem, asked)).solve(
-                Request(penalty, lams, start, folds, loss=problem.loss),
-                settings._replace(positions=lams),
-                lambda _, part: part.over_all_features(p),
+        penalty, folds, settings = request.penalty, request.folds, self._settings(request)
+        start = request.start and Solution(*request.start[:2])
+        routine, results = Routine(), Solution.shapes(problem, folds, settings)
+        if solver or (self.asked is None and SemismoothNewton().supports(problem, penalty)):
+            routine = compact_routine(solver, problem, penalty, folds, settings)
+        if solver is None:
+            # Compiled code may run on several threads at once, so it cannot share the caches.
+            at_once = is_concrete((self.problem, problem, request[:3]))
+            on_host = OnHost(
+                self.asked,
+                folds,
+                settings._replace(positions=None),
+                self._engine if at_once else None,
             )
-            return list(Solution.concatenate(parts).arrays)
-
-        return Solution(*on_host(run, results, problem, numbers))
+            sharing = auto.most_sharing(problem, penalty, settings.n_lams) if routine.in_jax else 0
+            routine = routine._replace(
+                in_numpy=on_host.solve, batch_in_numpy=on_host.solve_batch, most_sharing=sharing
+            )
+        problem = problem if is_concrete(self.problem) else bare(problem)
+        return Solution(*routine(results, problem, penalty, start, request.lams))

@@ -15,7 +15,7 @@ from jaxreg.problem import Problem, Status
 _METHODS = (
     *("own", "Spectral", "BlockPivoting", "WorkingSet", "ProxNewton", "ISTA", "FISTA", "LARS"),
     *("Pivoting", "ProjectedCG", "DouglasRachford", "ActiveSet", "AugmentedLagrangian"),
-    *("MultiscaleSplitting", "ProximalGradient"),
+    *("MultiscaleSplitting", "ProximalGradient", "SemismoothNewton", "Cholesky"),
 )
 
 
@@ -82,6 +82,15 @@ class Solution(NamedTuple):
         coef = np.zeros((*self.coef.shape[:-1], n_features))
         coef[..., self.columns] = self.coef
         return self._replace(coef=coef, columns=None)
+
+    @staticmethod
+    def shapes(problem: Problem, folds: slice, settings: Any) -> list[jax.ShapeDtypeStruct]:
+        """Those of the `arrays`."""
+        lanes = (len(range(problem.n_folds)[folds]), settings.n_lams)
+        k, p = problem.n_outputs, problem.design.n_features
+        floats = [(*lanes, k, p), (*lanes, k, 1), lanes]
+        counts = [jax.ShapeDtypeStruct(lanes, np.int32)] * 3
+        return [jax.ShapeDtypeStruct(each, settings.dtype) for each in floats] + counts
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self], axis: int = 0) -> Self:

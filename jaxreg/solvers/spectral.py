@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import scipy
 
-from jaxreg.linalg.svd import graded_svd
+from jaxreg.linalg.cholesky import SMALLEST_PIVOT
+from jaxreg.linalg.svd import graded_svd, shortest_fit
 from jaxreg.operators import Matrix
 from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Problem
@@ -20,7 +21,6 @@ from jaxreg.solvers.base import Settings, Solver, certified
 from jaxreg.solvers.solution import Solution
 
 _MAX_DECOMPOSITION = 5000
-_SMALLEST_SHARE = 1e-8  # of a Gram matrix's scale; a smaller eigenvalue has under eight digits
 _CHECKED_ENTRIES = 2**16  # coefficients that the certificate works on at once, to stay in cache
 
 
@@ -106,7 +106,7 @@ def _solve(problem: Problem, rates: np.ndarray) -> np.ndarray:
             solved[np.ix_(lost, np.arange(len(target)), kept)] = shrunk @ right.T
         coef[ridged] = solved * unit
     if not ridged.all():
-        coef[np.ix_(~ridged, range(len(target)), kept)] = _least_squares(columns(), target)
+        coef[np.ix_(~ridged, range(len(target)), kept)] = shortest_fit(columns(), target)
     return coef
 
 
@@ -124,7 +124,7 @@ def _shifted_solves(
         shifted = np.maximum(values, 0) + shifts
         rotated = (right @ vectors) / shifted
         solved = (rotated.reshape(-1, len(gram)) @ vectors.T).reshape(rotated.shape)
-        lost = shifted[:, 0, 0] < _SMALLEST_SHARE * values[-1]
+        lost = shifted[:, 0, 0] < SMALLEST_PIVOT * values[-1]
     # Eigenvalues are lost where columns differ in scale, but a Cholesky factor is not.
     for lane in np.flatnonzero(lost):
         system = gram + shifts[lane] * np.eye(len(gram))
@@ -133,17 +133,5 @@ def _shifted_solves(
         except np.linalg.LinAlgError:
             continue
         solved[lane] = scipy.linalg.cho_solve((upper, False), right.T, check_finite=False).T
-        lost[lane] = (upper.diagonal() ** 2 < _SMALLEST_SHARE * system.diagonal()).any()
+        lost[lane] = (upper.diagonal() ** 2 < SMALLEST_PIVOT * system.diagonal()).any()
     return solved, lost
-
-
-def _least_squares(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The shortest least-squares solution, with a rank that does not depend on column units."""
-    size = np.linalg.norm(columns, axis=1)
-    left, values, right = np.linalg.svd(columns / size[:, None], full_matrices=False)
-    rank = int((values > values[0] * np.finfo(float).eps * max(*columns.shape, 500)).sum())
-    coef = (target @ right[:rank].T / values[:rank]) @ left[:, :rank].T / size
-    if rank < len(columns):
-        basis, _ = np.linalg.qr(left[:, :rank] * size[:, None])
-        coef = coef @ basis @ basis.T
-    return coef

@@ -14,7 +14,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jaxreg.backend import Array
-from jaxreg.tracing.callback import on_host
+from jaxreg.tracing.routine import Routine
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,17 +31,19 @@ class HostLinear:
 
 def _result(x: Array, *, linear: HostLinear) -> Any:
     batch = x.shape[: x.ndim - len(linear.in_shape)]
-    return jax.core.ShapedArray(batch + linear.out_shape, x.dtype)
+    return x.update(
+        batch + linear.out_shape, x.dtype, False, sharding=x.sharding.update(spec=jax.P())
+    )
 
 
 def _evaluate(x: Array, *, linear: HostLinear) -> Array:
-    result = _result(x, linear=linear)
+    result = _result(jax.typeof(x), linear=linear)
 
     def run(x: np.ndarray) -> np.ndarray:
         each = np.asarray(x, float).reshape(-1, *linear.in_shape)
         return np.stack(list(map(linear.forward, each))).reshape(result.shape)
 
-    return on_host(run, jax.ShapeDtypeStruct(result.shape, result.dtype), x)
+    return Routine(in_numpy=run)(jax.ShapeDtypeStruct(result.shape, result.dtype), x)
 
 
 def _transpose(cotangent: Array, _: Any, *, linear: HostLinear) -> list[Array]:

@@ -17,6 +17,7 @@ from jaxreg.solvers.first_order.spread import Spread
 from jaxreg.solvers.solution import Solution
 from jaxreg.threads import checkpoint
 from jaxreg.tracing import is_concrete
+from jaxreg.tracing.modes import loop
 
 _LINGERING = 5  # rounds that a few slow fits may keep all slots running
 
@@ -86,7 +87,7 @@ def _run(
         few = queue.occupied(task).sum(axis=1).max() <= narrower
         return carry[0] + 1, queue._replace(lingered=queue.lingered + few)
 
-    queue = jax.lax.while_loop(lambda c: (c[0] < rounds) & is_going(c[1]), step, (0, queue))[1]
+    queue = loop(lambda c: (c[0] < rounds) & is_going(c[1]), step, (0, queue))[1]
     n_left = jnp.maximum(task.n_fits - queue.head, 0).sum() + queue.occupied(task).sum()
     return queue, jnp.stack([is_going(queue), n_left])
 

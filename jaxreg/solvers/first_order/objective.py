@@ -16,7 +16,7 @@ class Objective:
     """With Grams, nothing reads X. Otherwise an iteration multiplies by X and X' once each."""
 
     def __init__(self, problem: Problem, penalty: Penalty, free: Array, accelerate: bool) -> None:
-        self._problem, self._penalty, self._free = problem, penalty, free
+        self.problem, self.penalty, self._free = problem, penalty, free
         self._nonsmooth = composite.nonsmooth_part(penalty)
         self._has_smooth = any(term.structure.smooth for term in penalty.terms)
         self._split = len(self._nonsmooth.pieces) > 1
@@ -39,39 +39,39 @@ class Objective:
         )
 
     def _gradient(self, x: Array) -> Array:
-        if self._problem.grams is None:
-            return composite.gradient(self._problem, self._penalty, x)
+        if self.problem.grams is None:
+            return composite.gradient(self.problem, self.penalty, x)
         coef = composite.part(x)[0]
-        smooth = composite.smooth_gradient(self._penalty, coef)
-        return composite.join(smooth - self._problem.gram_neg_grad(coef), jnp.zeros((), x.dtype))
+        smooth = composite.smooth_gradient(self.penalty, coef)
+        return composite.join(smooth - self.problem.gram_neg_grad(coef), jnp.zeros((), x.dtype))
 
     def _predictor(self, x: Array) -> Array:
-        return self._problem.predict(*composite.part(x))
+        return self.problem.predict(*composite.part(x))
 
     def _slope(self, eta: Array) -> Array:
-        problem = self._problem
+        problem = self.problem
         return problem.weights * problem.loss.derivative(eta, problem.y, problem.weights)
 
     def _pull_back(self, rows: Array) -> Array:
-        in_intercept = rows.sum(axis=-1, keepdims=True) * self._problem.intercept_moves
-        return composite.join(self._problem.design.transpose_dot(rows), in_intercept)
+        in_intercept = rows.sum(axis=-1, keepdims=True) * self.problem.intercept_moves
+        return composite.join(self.problem.design.transpose_dot(rows), in_intercept)
 
     def judge(self, state: State, tol: Array) -> tuple[Array, Certificate]:
         """Each lane's answer so far, and how good it is."""
         x = self.iteration.answer(state)
-        coef, curvature = composite.part(x)[0], composite.diagonal(self._problem, self._penalty)
+        coef, curvature = composite.part(x)[0], composite.diagonal(self.problem, self.penalty)
         evaluation = self._evaluate(x, state)
         if self._has_smooth:
-            neg_grad = evaluation.neg_grad - composite.smooth_gradient(self._penalty, coef)
+            neg_grad = evaluation.neg_grad - composite.smooth_gradient(self.penalty, coef)
             evaluation = evaluation._replace(
                 neg_grad=neg_grad, loss_gap=lambda scale: jnp.nan * scale
             )
         own = None
         if self._split:
             own = lane_max(abs(composite.part(state.residual)[0]) / jnp.sqrt(curvature))
-        null = self._problem.null_objective
+        null = self.problem.null_objective
         certificate = certify(self._nonsmooth, coef, evaluation, curvature, null, tol, own)
-        if not self._problem.loss.structure.residual_only:
+        if not self.problem.loss.structure.residual_only:
             lost = self._runs_away(x, state, certificate, tol)
             certificate = certificate._replace(
                 status=jnp.where(lost, jnp.int32(Status.UNBOUNDED), certificate.status)
@@ -79,7 +79,7 @@ class Objective:
         return x, certificate
 
     def _runs_away(self, x: Array, state: State, certificate: Certificate, tol: Array) -> Array:
-        problem, penalty, coef = self._problem, self._penalty, composite.part(x)[0]
+        problem, penalty, coef = self.problem, self.penalty, composite.part(x)[0]
         eta = state.image if self._composed else self._predictor(x)
         lost = falls_forever(problem, penalty, coef, eta)
         if not problem.loss.structure.log_scale:
@@ -93,5 +93,5 @@ class Objective:
 
     def _evaluate(self, x: Array, state: State) -> Evaluation:
         if self._composed:
-            return evaluate(self._problem, state.image, self._free)
-        return evaluate_at(self._problem, *composite.part(x), self._free)
+            return evaluate(self.problem, state.image, self._free)
+        return evaluate_at(self.problem, *composite.part(x), self._free)

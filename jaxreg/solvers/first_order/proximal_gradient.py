@@ -83,13 +83,31 @@ class Iteration(NamedTuple):
         negligible_step = namespace(state.x).finfo(state.x.dtype).eps ** 2 / self.objective.metric
         return self.objective.proximals[-1](state.x * state.kept, negligible_step)
 
+    def glide(self, state: State) -> State:
+        """One iteration with a step that is known to be short enough, for a single prox.
+
+        It leaves `image` and `residual` as they were.
+        """
+        objective, (weight, momentum) = self.objective, self._extrapolation(state)
+        y, step = (
+            state.x + weight * (state.x - state.previous_x),
+            state.step * (1 / objective.metric),
+        )
+        x = objective.proximals[0](y - step * objective.gradient(y), step)
+        uphill = lane_sum((x - y) * (x - state.x) * objective.metric) < 0
+        momentum = namespace(x).where(uphill, 1, momentum)
+        return state._replace(x=x, previous_x=state.x, momentum=momentum)
+
+    def _extrapolation(self, state: State) -> tuple[Array, Array]:
+        """How much of the last move to repeat, and the next momentum."""
+        momentum = (1 + namespace(state.x).sqrt(1 + 4 * state.momentum**2)) / 2
+        return (state.momentum - 1) / momentum if self.accelerate else 0.0, momentum
+
     def advance(self, state: State, running: Array = True) -> State:
         """One iteration in the lanes that are `running`."""
         objective, composed, xp = self.objective, self.objective.composed, namespace(state.x)
-        momentum = (1 + xp.sqrt(1 + 4 * state.momentum**2)) / 2
-        y, y_image = state.x, state.image
+        (weight, momentum), y, y_image = self._extrapolation(state), state.x, state.image
         if self.accelerate:
-            weight = (state.momentum - 1) / momentum
             y = y + weight * (y - state.previous_x)
             if objective.affine or composed:
                 y_image = y_image + weight * (y_image - state.previous_image)

@@ -16,6 +16,7 @@ from jaxreg.problem import Problem, Status
 from jaxreg.problem.certificate import Certificate
 from jaxreg.solvers.first_order.objective import Objective
 from jaxreg.solvers.first_order.proximal_gradient import CHECK_EVERY, State, where
+from jaxreg.tracing.modes import repeat
 
 _PATIENCE = 100  # iterations without progress, after which a fit within tolerance is left as it is
 
@@ -103,12 +104,7 @@ def run_round(task: Task, queue: Queue) -> Queue:
     def iterate(i: Array, state: State) -> State:
         return objective.iteration.advance(state, occupied & (slots.n_iter + i < task.max_iter))
 
-    state = jax.lax.cond(
-        queue.rounds > 0,
-        lambda state: jax.lax.fori_loop(0, CHECK_EVERY, iterate, state),
-        lambda state: state,
-        slots.state,
-    )
+    state = repeat(CHECK_EVERY * (queue.rounds > 0), iterate, slots.state)
     n_iter = jnp.minimum(slots.n_iter + CHECK_EVERY * (queue.rounds > 0), task.max_iter)
     x, certificate = objective.judge(state, task.tol)
     halved = certificate.residual < slots.best / 2

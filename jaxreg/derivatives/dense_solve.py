@@ -1,0 +1,42 @@
+"""The derivative's linear system for a small problem, compiled in float64."""
+
+import jax
+import jax.numpy as jnp
+
+from jaxreg.backend import Array, matmul, only_where
+from jaxreg.derivatives.support_solve import ProxJacobian
+from jaxreg.linalg.cholesky import SMALLEST_PIVOT
+from jaxreg.problem import Problem, dense
+
+
+def invert_densely(
+    problem: Problem, x: Array, step: Array, jacobian: ProxJacobian, right: Array
+) -> Array:
+    """Apply ``P S^+ P``, which is ``(I - P K)^+ P``. Off the support, that is the identity."""
+    problem, (responses, colours, blocks) = dense.densified(problem), jacobian
+    entrywise = len(responses) == 1
+    systems = problem.n_outputs if entrywise and problem.loss.structure.quadratic else 1
+    root = dense.as_systems(jnp.broadcast_to(jnp.sqrt(step), x.shape), systems)
+    hessian = root * dense.loss_hessian(problem, x, systems) * root.mT
+    identity, column = jnp.eye(hessian.shape[-1]), dense.as_systems(right, systems)
+    if entrywise:
+        prox = dense.as_systems(responses[0], systems)
+        system, column = (1 - prox) * identity + prox * hessian, prox * column
+    else:
+        labels = jnp.tile(blocks, problem.n_outputs)
+        prox = jnp.moveaxis(dense.as_systems(responses, 1)[colours.ravel(), ..., 0], 0, -1)
+        prox = prox * (labels[:, None] == labels)
+        system, column = identity - prox + matmul(prox, hessian), matmul(prox, column)
+
+    factors = jax.scipy.linalg.lu_factor(system)
+    pivots = abs(factors[0] * identity).sum(axis=-1, keepdims=True)
+    singular = (
+        pivots < 1e-2 * SMALLEST_PIVOT * abs(hessian).max(axis=(-2, -1), keepdims=True)
+    ).any(-2, keepdims=True)
+
+    def shortest() -> Array:
+        """For duplicate columns."""
+        return matmul(jnp.linalg.pinv(system, rtol=1e-13), column)
+
+    solved = only_where(singular, shortest, jax.scipy.linalg.lu_solve(factors, column))
+    return solved.reshape(right.shape)

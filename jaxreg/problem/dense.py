@@ -1,0 +1,71 @@
+"""A small problem in JAX, with its Gram matrices and its Hessian as dense arrays.
+
+A Hessian is over the coefficients and the intercept, as in composite.py, and has the shape
+(folds, lambdas, systems, m, m). There is one system, or one for each output where none affects
+another.
+"""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxreg.backend import Array, matmul
+from jaxreg.operators import DenseMatrix
+from jaxreg.penalties import Penalty
+from jaxreg.problem import composite
+from jaxreg.problem.newton import hessian
+from jaxreg.problem.problem import Problem, in_double_precision
+
+
+def densified(problem: Problem) -> Problem:
+    """In float64, with a dense X, and with Grams for least squares."""
+    matrix = DenseMatrix(problem.design.matrix.to_dense())
+    problem = problem.with_design(dataclasses.replace(problem.design, matrix=matrix))
+    problem = in_double_precision(problem)
+    if not problem.loss.structure.quadratic or problem.grams is not None:
+        return problem
+    design = problem.design
+    root = jnp.sqrt(problem.weights)
+    columns, target = design.columns() * root, (problem.y - problem.null_intercept) * root
+    grams, correlation = matmul(columns, columns.mT)[:, 0], matmul(columns, target.mT).mT
+    return dataclasses.replace(problem, grams=grams, correlation=correlation)
+
+
+def n_systems(problem: Problem, penalty: Penalty) -> int:
+    apart = problem.loss.structure.quadratic and penalty.structure.coupling == "entry"
+    return problem.n_outputs if apart else 1
+
+
+def loss_hessian(problem: Problem, x: Array, systems: int) -> Array:
+    """An intercept that does not move gets the row and column of the identity."""
+    (k, q), outputs = x.shape[-2:], x.shape[-2] // systems
+    pinned = np.diag(np.tile(np.arange(q) == q - 1, outputs) * (not problem.intercept_moves))
+    if problem.loss.structure.quadratic:
+        grams = jnp.pad(problem.grams, ((0, 0), (0, 1), (0, 1)))[:, None, None]
+        return (jnp.kron(np.eye(outputs), grams) if outputs > 1 else grams) + pinned
+    ones = jnp.full_like(problem.weights, problem.intercept_moves)
+    columns = jnp.concatenate([problem.design.columns(), ones] * k, axis=-2)
+    at = problem.predict(*composite.part(x)), problem.y, problem.weights
+    return hessian(problem.loss, *at, columns, np.repeat(np.arange(k), q))[:, :, None] + pinned
+
+
+def matrix_of(linear: Callable[[Array], Array], like: Array, systems: int, diagonal: bool) -> Array:
+    """A linear map of each lane's coefficients, laid out as a Hessian is."""
+    m = like.shape[-2] * like.shape[-1] // systems
+    identity = jnp.eye(m, dtype=like.dtype)
+    if diagonal:
+        return as_systems(linear(jnp.ones_like(like)), systems) * identity
+
+    def column(unit: Array) -> Array:
+        image = linear(jnp.broadcast_to(unit.reshape(like.shape[-2:]), like.shape))
+        return as_systems(image, 1)[..., 0]
+
+    return jax.vmap(column, out_axes=-1)(identity)
+
+
+def as_systems(x: Array, systems: int) -> Array:
+    """One column for each system."""
+    return x.reshape(*x.shape[:-2], systems, -1, 1)
