@@ -46,6 +46,7 @@ from jaxreg.penalties import (
 )
 from jaxreg.selection.cross_validation import GridEdgeWarning, cross_validate, cv_score
 from jaxreg.selection.results import CrossValidation
+from jaxreg.selection.stability import StabilitySelection, stability_selection
 from jaxreg.storage import publish as _publish
 from jaxreg.storage import restore
 from jaxreg.tuning import Tuned, tune
@@ -65,6 +66,7 @@ __all__ = [
     "Path",
     "Penalty",
     "RidgeDiagnostics",
+    "StabilitySelection",
     "Structure",
     "Tuned",
     "adaptive_lasso",
@@ -102,6 +104,7 @@ __all__ = [
     "slope",
     "solvers",
     "sparse_group_lasso",
+    "stability_selection",
     "total_variation",
     "tune",
 ]

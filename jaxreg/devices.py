@@ -33,6 +33,26 @@ class Placement(NamedTuple):
             array.sharding if isinstance(array, jax.Array) and not is_traced(array) else None
         )
 
+    @classmethod
+    def named(cls, device: Any) -> Self:
+        """From the ``device=`` argument."""
+        if isinstance(device, str):
+            platform, _, index = device.partition(":")
+            try:
+                device = jax.local_devices(backend=platform)[int(index or 0)]
+            except (RuntimeError, IndexError, ValueError):
+                raise ValueError(f"JAX has no device {device!r}, only {jax.devices()}") from None
+        if isinstance(device, jax.Device):
+            with eagerly():
+                return cls.of(jax.device_put(np.zeros(0), device))
+        if not isinstance(device, jax.sharding.Sharding):
+            raise TypeError(f"device must be a JAX device or a name such as 'gpu', not {device!r}")
+        return cls(device)
+
+    @property
+    def is_one_cpu(self) -> bool:
+        return self.sharding.num_devices == 1 and self.device.platform == "cpu"
+
     @property
     def _meshed(self) -> bool:
         return isinstance(self.sharding, NamedSharding)

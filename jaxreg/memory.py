@@ -4,8 +4,6 @@ import contextlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import psutil
-
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CONTROL_GROUPS = Path("/sys/fs/cgroup")
 # For versions 2 and 1 of Linux's control groups: the limit, the usage, and its reclaimable part.
@@ -30,6 +28,8 @@ def device_memory(device: Any, n_sharers: int) -> Memory:
 
 
 def host_memory() -> Memory:
+    import psutil  # here, since work on a GPU never needs it
+
     machine = psutil.virtual_memory()
     limits = [Memory(machine.total, machine.available), *_container_limits()]
     return Memory(*map(min, zip(*limits, strict=True)))

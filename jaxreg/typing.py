@@ -44,3 +44,5 @@ ScoreLike: TypeAlias = str | Callable[..., Scalar]
 
 PyTree: TypeAlias = Any
 """Arrays in nested tuples, lists and dicts, for which Python has no type."""
+Device: TypeAlias = jax.Device | jax.sharding.Sharding | str  # type: ignore[valid-type]
+"""One of JAX's devices, a sharding, or a name such as "gpu" or "gpu:1"."""

@@ -1,13 +1,21 @@
 from pathlib import Path
 
 import jax
-import pandas as pd
 import pytest
 
 # Several devices, for the tests of sharding. This must come before JAX's first operation.
 jax.config.update("jax_num_cpu_devices", 4)
+# Most of the suite's time is compilation. The benchmarks check optimized code.
+jax.config.update("jax_disable_most_optimizations", True)
+jax.config.update("jax_numpy_rank_promotion", "raise")
+jax.config.update("jax_numpy_dtype_promotion", "strict")
 
 DATA = Path(__file__).parents[1] / "examples" / "data"
+
+
+def read(name):
+    """The tests for a GPU must run without pandas."""
+    return pytest.importorskip("pandas").read_csv(DATA / f"{name}.csv")
 
 
 @pytest.fixture
@@ -19,11 +27,11 @@ def x64():
 
 @pytest.fixture(scope="session")
 def boston():
-    frame = pd.read_csv(DATA / "Boston.csv")
+    frame = read("Boston")
     return frame.drop(columns="medv"), frame["medv"]
 
 
 @pytest.fixture(scope="session")
 def hitters():
-    frame = pd.get_dummies(pd.read_csv(DATA / "Hitters.csv").dropna(), drop_first=True)
+    frame = pytest.importorskip("pandas").get_dummies(read("Hitters").dropna(), drop_first=True)
     return frame.drop(columns="Salary"), frame["Salary"]

@@ -1,1 +1,1 @@
-"""Checks and times jaxreg on an accelerator, beside scikit-learn and plain FISTA."""
+"""The tests and the benchmark on a GPU, in one command."""

@@ -5,6 +5,7 @@ import argparse
 import jax
 
 from benchmarks.gradients import cost, overfitting, search
+from benchmarks.timing import print_table
 
 SUITES = {
     "cost": cost.beside_the_value,
@@ -17,11 +18,4 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks.gradients", descript
 parser.add_argument("--suite", nargs="+", choices=SUITES, default=list(SUITES))
 jax.config.update("jax_enable_x64", True)
 for name in parser.parse_args().suite:
-    print(f"\n## {name}\n")
-    try:
-        for i, row in enumerate(SUITES[name]()):
-            if i == 0:
-                print("|", " | ".join(row), "|\n" + "|---" * len(row) + "|")
-            print("|", " | ".join(map(str, row.values())), "|", flush=True)
-    except ModuleNotFoundError as error:
-        print(f"Skipped: {error.name} is not installed.")
+    print_table(name, SUITES[name]())

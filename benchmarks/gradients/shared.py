@@ -1,10 +1,10 @@
 """Simulated regressions whose error on new data is known exactly, and a timer."""
 
-import time
 from typing import NamedTuple
 
-import jax
 import numpy as np
+
+from benchmarks.timing import seconds
 
 
 class Simulation(NamedTuple):
@@ -32,12 +32,6 @@ def signals(p, positions, rng, size=1.0):
     coef = np.zeros(p)
     coef[positions] = size * rng.choice([-1, 1], len(positions))
     return coef
-
-
-def seconds(function, *arguments):
-    start = time.perf_counter()
-    result = jax.block_until_ready(function(*arguments))
-    return time.perf_counter() - start, result
 
 
 def best_times(functions, argument, repeats=7):

@@ -17,7 +17,7 @@ from jaxreg.penalties.parameters import number
 from jaxreg.selection.choice import check_some_exist, only_converged
 from jaxreg.solvers.base import Solver
 from jaxreg.storage import Stored
-from jaxreg.typing import ArrayLike, NDArray
+from jaxreg.typing import ArrayLike, Device, NDArray
 
 
 @pytree
@@ -74,6 +74,7 @@ def information_criteria(
     fit_intercept: bool = True,
     standardize: bool = False,
     solver: str | Solver = "auto",
+    device: Device | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> InformationCriteria:
@@ -88,7 +89,7 @@ def information_criteria(
         X, y, family, lams, n_lams, min_ratio: as in `path`.
         noise_variance: for the squared loss, by default the least-squares estimate, which needs
             more rows than features. For likelihoods, 1. The Huber loss has no default.
-        loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
+        loss, sample_weight, offset, fit_intercept, standardize, solver, device, tol, max_iter:
             as in `fit`.
 
     Returns:

@@ -18,7 +18,7 @@ from jaxreg.penalties import Family
 from jaxreg.penalties.parameters import in_column_order, is_by_name, number
 from jaxreg.solvers.base import Solver
 from jaxreg.storage import Stored
-from jaxreg.typing import ArrayLike, NDArray
+from jaxreg.typing import ArrayLike, Device, NDArray
 
 
 @pytree
@@ -69,6 +69,7 @@ def error_decomposition(
     fit_intercept: bool = True,
     standardize: bool = False,
     solver: str | Solver = "auto",
+    device: Device | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> ErrorDecomposition:
@@ -84,7 +85,7 @@ def error_decomposition(
         X_test: the rows to average the error over; by default `X`.
         n_draws: how many training sets to simulate.
         seed: of their noise.
-        loss, sample_weight, fit_intercept, standardize, solver, tol, max_iter: as in `fit`.
+        loss, sample_weight, fit_intercept, standardize, solver, device, tol, max_iter: as in `fit`.
 
     Returns:
         The noise, variance and squared bias at each lambda.

@@ -19,7 +19,7 @@ from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.validation import Validation
 from jaxreg.solvers.base import Solver
 from jaxreg.solvers.solution import Request, Solution
-from jaxreg.typing import ArrayLike, Folds, ScoreLike
+from jaxreg.typing import ArrayLike, Device, Folds, ScoreLike
 
 
 @explains_keywords
@@ -43,6 +43,7 @@ def relaxed_lasso(
     fit_intercept: bool = True,
     standardize: bool = False,
     solver: str | Solver = "auto",
+    device: Device | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> CrossValidation:
@@ -55,7 +56,7 @@ def relaxed_lasso(
         ridge_lams: the second step's lambdas to try. The default, 0, refits without a penalty.
         family: the penalty that selects. Only its zeros reach the second step, not its bounds.
         cv, seed, groups, score, greater_is_better: as in `cross_validate`.
-        loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
+        loss, sample_weight, offset, fit_intercept, standardize, solver, device, tol, max_iter:
             as in `fit`.
 
     Returns:

@@ -26,30 +26,36 @@ from jaxreg.solvers.compact.solver import SemismoothNewton, entries_per_lam
 from jaxreg.solvers.session import Session
 from jaxreg.solvers.solution import Request, Solution
 from jaxreg.tracing import eagerly, is_concrete
+from jaxreg.tracing.modes import varying, varying_axes
 from jaxreg.tracing.routine import Routine
 
 _MAX_PROBE_ENTRIES = 2**24
 
 
 def solve_differentiably(session: Session, request: Request) -> Solution:
+    # JAX keeps these functions, so they must not hold the caller's tracers.
+    session_for, options = session.detached(), request[3:6]
+
     def solve(parameters: Any) -> tuple[Any, Any]:
-        problem, penalty, (lams, start) = parameters
-        solution = session.solve(problem, request._replace(penalty=penalty, lams=lams, start=start))
+        problem, penalty, guidance = parameters
+        solution = session_for(problem).solve(
+            problem, Request._make([penalty, *guidance, *options, None])
+        )
         return solution[:2], solution.arrays[2:]
 
     def tangent(parameters: Any, fit: Any, report: Any, tangents: list[Array | None]) -> Any:
         problem, penalty, _ = parameters
         n_data, n_numbers = len(jax.tree.leaves(problem)), len(jax.tree.leaves(penalty))
         in_data, in_penalty = tangents[:n_data], tangents[n_data : n_data + n_numbers]
-        routine = _linear_solve(session, penalty, fit[0].shape[1])
+        routine = _linear_solve(session_for(problem), penalty, fit[0].shape[1])
         colouring = _colouring(penalty, fit[0]) if routine.in_jax or routine.in_numpy else None
         concrete = is_concrete((problem, penalty, fit))
-        folds = request.folds.indices(problem.n_folds)
+        folds = options[0].indices(problem.n_folds)
         fixed_data = namespace(problem.y) is np and all(each is None for each in in_data)
         if colouring and concrete and fixed_data and routine.in_numpy:
             return _tangent_on_host(problem, penalty, in_penalty, fit, report[1], colouring, folds)
         n_colours = int(colouring[0].max()) + 1 if colouring else 0
-        both = (session.placed(problem), in_dtype(penalty, fit[0].dtype))
+        both = (session_for(problem).placed(problem), in_dtype(penalty, fit[0].dtype))
         return _tangent(
             both, in_data + in_penalty, fit, report[1], colouring, n_colours, folds, routine
         )
@@ -96,7 +102,8 @@ def _colouring(penalty: Penalty, coef: Array) -> tuple[np.ndarray, np.ndarray] |
 
 def _responses(prox: LinearMap, like: Array, colours: Array, n_colours: int) -> Array:
     def respond(colour: Array) -> Array:
-        return prox(jnp.broadcast_to(colours == colour, like.shape).astype(like.dtype))
+        probe = jnp.broadcast_to(colours == colour, like.shape).astype(like.dtype)
+        return prox(varying(probe, varying_axes(like)))
 
     return jax.vmap(respond)(jnp.arange(n_colours))
 
@@ -116,6 +123,8 @@ def _tangent(
         problem = _with_constant_columns(parameters[0].select(slice(*folds)))
         return problem, lanes.select(parameters[1], slice(*folds))
 
+    # Under `shard_map`, JAX's linear solve needs all that it closes over to vary alike.
+    parameters, tangents, colouring = varying((parameters, tangents, colouring), varying_axes(fit))
     problem, penalty = chosen(parameters)
     x = composite.join(*fit)
     metric = stop_gradient(composite.metric(problem, penalty))
@@ -128,11 +137,11 @@ def _tangent(
         pieces = composite.nonsmooth_part(chosen(parameters)[1]).pieces
         return [functools.partial(composite.proximal, piece, step=step) for piece in pieces]
 
-    def factorized(system: rule.Linearization, right: Array) -> Array:
+    def factorized(system: rule.Linearization) -> LinearMap:
         assert colouring is not None
         jacobian = ProxJacobian(_responses(system.prox, x, colouring[0], n_colours), *colouring)
         arguments = stop_gradient((bare(problem), x, step, jacobian))
-        return routine(jax.ShapeDtypeStruct(x.shape, x.dtype), *arguments, right)
+        return lambda right: routine(jax.ShapeDtypeStruct(x.shape, x.dtype), *arguments, right)
 
     invert = factorized if colouring else rule.invert_iteratively
     dx = rule.solution_tangent(gradient, proximals, x, step, parameters, tangents, invert)

@@ -1,6 +1,7 @@
 """What the estimators share: scikit-learn's conventions for input, attributes and prediction."""
 
 import contextlib
+import copy
 import dataclasses
 import functools
 from collections.abc import Callable
@@ -33,13 +34,27 @@ from jaxreg.typing import ArrayLike
 
 T = TypeVar("T")
 
-_SHARED_PARAMETERS = ("fit_intercept", "standardize", "tol", "max_iter")
+_SHARED_PARAMETERS = ("fit_intercept", "standardize", "device", "tol", "max_iter")
 
 
 class LinearModel(Restorable, BaseEstimator):
     """Leaves the values in X to the functions, so that they are checked only once."""
 
     _drop_in: ClassVar[bool] = True  # whether it stands in for one of scikit-learn's estimators
+    device: Any = None  # for pickles of format 1, which lack it
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A device cannot be pickled, so its name is."""
+        state, device = super().__getstate__(), self.device
+        if not isinstance(device, jax.Device):
+            return state
+        index = jax.local_devices(backend=device.platform).index(device)
+        return state | {"device": f"{device.platform}:{index}"}
+
+    def __sklearn_clone__(self) -> Self:
+        """Nor can it be copied."""
+        anywhere = copy.copy(self).set_params(device=None)
+        return BaseEstimator.__sklearn_clone__(anywhere).set_params(device=self.device)
 
     def _checked(self, X: Any, y: Any = "no_validation", *others: Any, reset: bool = True) -> list:
         """X, y and the `others` that have a value for each row."""

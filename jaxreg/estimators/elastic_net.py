@@ -10,7 +10,7 @@ from sklearn.utils.metadata_routing import UNUSED
 from jaxreg.estimators.base import Regressor, with_sign
 from jaxreg.penalties import Penalty, elastic_net, lasso
 from jaxreg.penalties.parameters import number
-from jaxreg.typing import ArrayLike, PerFeature
+from jaxreg.typing import ArrayLike, Device, PerFeature
 
 
 class SparseRegressor(Regressor):
@@ -73,6 +73,7 @@ class ElasticNet(MultiOutputMixin, SparseRegressor):
         warm_start: bool = False,
         random_state: int | np.random.RandomState | None = None,
         selection: str = "cyclic",
+        device: Device | None = None,
     ) -> None:
         self.alpha = alpha
         self.l1_ratio = l1_ratio
@@ -87,6 +88,7 @@ class ElasticNet(MultiOutputMixin, SparseRegressor):
         self.warm_start = warm_start
         self.random_state = random_state
         self.selection = selection
+        self.device = device
 
     def fit(
         self,
@@ -128,6 +130,7 @@ class Lasso(ElasticNet):
         warm_start: bool = False,
         random_state: int | np.random.RandomState | None = None,
         selection: str = "cyclic",
+        device: Device | None = None,
     ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept
@@ -141,3 +144,4 @@ class Lasso(ElasticNet):
         self.warm_start = warm_start
         self.random_state = random_state
         self.selection = selection
+        self.device = device

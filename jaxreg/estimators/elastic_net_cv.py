@@ -13,7 +13,7 @@ from jaxreg.fitting.lambda_grid import UsualRatio
 from jaxreg.fitting.options import check_count
 from jaxreg.penalties.parameters import number
 from jaxreg.selection.cross_validation import cross_validate
-from jaxreg.typing import ArrayLike, Folds, PerFeature
+from jaxreg.typing import ArrayLike, Device, Folds, PerFeature
 
 _EPS = 1e-3
 # With columns more unequal in scale than this, scikit-learn's grid lets none of the small ones in.
@@ -64,6 +64,7 @@ class ElasticNetCV(SparseRegressor):
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = None,
         selection: str = "cyclic",
+        device: Device | None = None,
     ) -> None:
         self.l1_ratio = l1_ratio
         self.eps = eps
@@ -82,6 +83,7 @@ class ElasticNetCV(SparseRegressor):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.selection = selection
+        self.device = device
 
     def fit(
         self,
@@ -153,6 +155,7 @@ class LassoCV(ElasticNetCV):
         n_jobs: int | None = None,
         random_state: int | np.random.RandomState | None = None,
         selection: str = "cyclic",
+        device: Device | None = None,
     ) -> None:
         self.eps = eps
         self.alphas = alphas
@@ -170,3 +173,4 @@ class LassoCV(ElasticNetCV):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.selection = selection
+        self.device = device

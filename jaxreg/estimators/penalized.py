@@ -11,7 +11,7 @@ from jaxreg.fitting.options import Options
 from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, Penalty, lasso
 from jaxreg.solvers.base import Solver
-from jaxreg.typing import ArrayLike
+from jaxreg.typing import ArrayLike, Device
 
 
 class _LassoFamily(functools.partial):
@@ -82,6 +82,7 @@ class PenalizedRegressor(MultiOutputMixin, Regressor, _Penalized):
         max_iter: int | None = None,
         tol: float | None = None,
         warm_start: bool = False,
+        device: Device | None = None,
     ) -> None:
         self.penalty = penalty
         self.lam = lam
@@ -92,6 +93,7 @@ class PenalizedRegressor(MultiOutputMixin, Regressor, _Penalized):
         self.max_iter = max_iter
         self.tol = tol
         self.warm_start = warm_start
+        self.device = device
 
     def fit(
         self,
@@ -133,6 +135,7 @@ class PenalizedClassifier(Classifier, _Penalized):
         max_iter: int | None = None,
         tol: float | None = None,
         warm_start: bool = False,
+        device: Device | None = None,
     ) -> None:
         self.penalty = penalty
         self.lam = lam
@@ -144,6 +147,7 @@ class PenalizedClassifier(Classifier, _Penalized):
         self.max_iter = max_iter
         self.tol = tol
         self.warm_start = warm_start
+        self.device = device
 
     def fit(
         self,

@@ -17,7 +17,7 @@ from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, Penalty, lasso
 from jaxreg.selection.cross_validation import cross_validate
 from jaxreg.solvers.base import Solver
-from jaxreg.typing import ArrayLike, Folds, ScoreLike
+from jaxreg.typing import ArrayLike, Device, Folds, ScoreLike
 
 _SEARCH = ("family", "lams", "grid", "cv", "seed", "greater_is_better", "n_lams", "min_ratio")
 
@@ -79,6 +79,7 @@ class PenalizedRegressorCV(MultiOutputMixin, Regressor, _CrossValidated):
         solver: str | Solver = "auto",
         max_iter: int | None = None,
         tol: float | None = None,
+        device: Device | None = None,
     ) -> None:
         self.family = family
         self.lams = lams
@@ -96,6 +97,7 @@ class PenalizedRegressorCV(MultiOutputMixin, Regressor, _CrossValidated):
         self.solver = solver
         self.max_iter = max_iter
         self.tol = tol
+        self.device = device
 
     def fit(
         self,
@@ -142,6 +144,7 @@ class PenalizedClassifierCV(Classifier, _CrossValidated):
         solver: str | Solver = "auto",
         max_iter: int | None = None,
         tol: float | None = None,
+        device: Device | None = None,
     ) -> None:
         self.family = family
         self.lams = lams
@@ -160,6 +163,7 @@ class PenalizedClassifierCV(Classifier, _CrossValidated):
         self.solver = solver
         self.max_iter = max_iter
         self.tol = tol
+        self.device = device
 
     def fit(
         self,

@@ -14,7 +14,7 @@ from jaxreg.fitting.regression import fit
 from jaxreg.fitting.results import Fit
 from jaxreg.penalties import ridge
 from jaxreg.solvers.base import Solver
-from jaxreg.typing import ArrayLike, PerFeature
+from jaxreg.typing import ArrayLike, Device, PerFeature
 
 _SCIKIT_LEARN_SOLVERS = ("svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
@@ -50,6 +50,7 @@ class Ridge(MultiOutputMixin, Regressor):
         solver: str | Solver = "auto",
         copy_X: bool = True,
         random_state: int | np.random.RandomState | None = None,
+        device: Device | None = None,
     ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept
@@ -61,6 +62,7 @@ class Ridge(MultiOutputMixin, Regressor):
         self.solver = solver
         self.copy_X = copy_X
         self.random_state = random_state
+        self.device = device
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit one response, or each column of `y`."""

@@ -25,7 +25,7 @@ from jaxreg.penalties import Penalty, ridge
 from jaxreg.selection.folds import make_folds
 from jaxreg.selection.scorers import EchoRegressor
 from jaxreg.solvers.solution import Request
-from jaxreg.typing import ArrayLike, Folds, PerFeature, ScoreLike
+from jaxreg.typing import ArrayLike, Device, Folds, PerFeature, ScoreLike
 
 
 class RidgeCV(MultiOutputMixin, Regressor):
@@ -58,6 +58,7 @@ class RidgeCV(MultiOutputMixin, Regressor):
         store_cv_results: bool = False,
         alpha_per_target: bool = False,
         gcv_mode: str | None = None,
+        device: Device | None = None,
     ) -> None:
         self.alphas = alphas
         self.cv = cv
@@ -69,6 +70,7 @@ class RidgeCV(MultiOutputMixin, Regressor):
         self.store_cv_results = store_cv_results
         self.alpha_per_target = alpha_per_target
         self.gcv_mode = gcv_mode
+        self.device = device
 
     def fit(
         self,
@@ -104,7 +106,7 @@ class RidgeCV(MultiOutputMixin, Regressor):
             raise ValueError("rule='1se' with a scoring needs folds: set cv")
 
     def _ridge(self, alpha: Any) -> Ridge:
-        names = ("fit_intercept", "standardize", "penalty_weights")
+        names = ("fit_intercept", "standardize", "penalty_weights", "device")
         return Ridge(alpha, **{name: getattr(self, name) for name in names})
 
     def _leave_one_out(
@@ -113,6 +115,7 @@ class RidgeCV(MultiOutputMixin, Regressor):
         """Scores of shape (choices to make, alphas, values to average)."""
         check_splittable(np.count_nonzero(weights))
         lams, options = alphas / weights.sum(), self._options(weights)
+        del options["device"]  # its closed forms are in NumPy
         result = self._call(
             ridge_diagnostics, X, y, lams, penalty_weights=self.penalty_weights, **options
         )

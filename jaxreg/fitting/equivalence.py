@@ -13,7 +13,7 @@ from jaxreg.penalties.ball import Constrained, single_constraint
 from jaxreg.penalties.parameters import number
 from jaxreg.solvers.base import Solver
 from jaxreg.solvers.solution import Solution
-from jaxreg.typing import ArrayLike, NDArray, Scalar
+from jaxreg.typing import ArrayLike, Device, NDArray, Scalar
 
 
 @explains_keywords
@@ -29,6 +29,7 @@ def equivalent_bound(
     fit_intercept: bool = True,
     standardize: bool = False,
     solver: str | Solver = "auto",
+    device: Device | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> NDArray:
@@ -38,7 +39,7 @@ def equivalent_bound(
         X, y: as in `fit`.
         penalty: a convex penalty of strength 1, such as ``jaxreg.lasso(1.0)``.
         lam: its strength in the penalized form.
-        loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
+        loss, sample_weight, offset, fit_intercept, standardize, solver, device, tol, max_iter:
             as in `fit`.
 
     Returns:
@@ -70,6 +71,7 @@ def equivalent_lam(
     fit_intercept: bool = True,
     standardize: bool = False,
     solver: str | Solver = "auto",
+    device: Device | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> NDArray:
@@ -79,7 +81,7 @@ def equivalent_lam(
         X, y: as in `fit`.
         penalty: a convex penalty of strength 1, such as ``jaxreg.lasso(1.0)``.
         t: its bound in the constrained form.
-        loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
+        loss, sample_weight, offset, fit_intercept, standardize, solver, device, tol, max_iter:
             as in `fit`.
 
     Returns:

@@ -59,7 +59,8 @@ def check_data(mode: Mode, X: Any, y: Any, options: Options) -> Data:
     matrix, names = to_matrix(X)
     dtype = mode.working_dtype(matrix.dtype)
     solver = resolve(options.get("solver", "auto"))
-    matrix, on_cpu = for_fitting(matrix, solver is not None and solver.compiled, dtype)
+    target = None if options.get("device") is None else Placement.named(options["device"])
+    matrix, on_cpu = for_fitting(matrix, solver is not None and solver.compiled, dtype, target)
 
     weights, weight_unit = weights_and_unit(sample_weight, matrix.shape[0])
     flaws: list[Array] | None = [] if is_traced(weights) else None
@@ -93,7 +94,7 @@ def check_data(mode: Mode, X: Any, y: Any, options: Options) -> Data:
         None if loss.structure.couples_rows else response_names,
         dtype,
         result_dtype,
-        Placement.of(X.data if is_jax_sparse(X) else X),
+        target or Placement.of(X.data if is_jax_sparse(X) else X),
         on_cpu,
     )
 

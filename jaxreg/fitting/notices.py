@@ -66,6 +66,11 @@ def warn_if_unconverged(
             "some columns are so nearly collinear that rounding hides the best fit; penalize them "
             "more or, if they are powers of one variable, centre it first"
         )
+    elif status.max() == Status.IMPRECISE:
+        cause = (
+            "the columns are too correlated for FISTA to be sure of a float32 fit; use "
+            "solver=jaxreg.solvers.SemismoothNewton()"
+        )
     elif np.max(reports[2]) >= max_iter:
         cause, advice = (
             f"max_iter={max_iter} was reached before tol={tol:g}",

@@ -28,6 +28,7 @@ class Options(TypedDict, total=False):
     fit_intercept: bool
     standardize: bool
     solver: str | Solver
+    device: Any
     tol: float | None
     max_iter: int | None
 

@@ -5,15 +5,6 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
-from tqdm import tqdm
-
-
-class _Bar(tqdm):
-    """tqdm's own lock would fix multiprocessing's start method, and its monitor is a thread."""
-
-    monitor_interval = 0
-    _lock = threading.RLock()
-
 
 @contextlib.contextmanager
 def progress_bar(
@@ -24,7 +15,15 @@ def progress_bar(
     if sys.stderr is None or not (in_terminal() if shown is None else shown):
         yield lambda count, **notes: None
         return
-    with _Bar(total=total, unit=unit, delay=0 if shown else 2, leave=False) as bar:
+    from tqdm import tqdm  # here, since most calls show no bar
+
+    class Bar(tqdm):
+        """tqdm's own lock would fix multiprocessing's start method, and its monitor is a thread."""
+
+        monitor_interval = 0
+        _lock = threading.RLock()
+
+    with Bar(total=total, unit=unit, delay=0 if shown else 2, leave=False) as bar:
 
         def advance(count: int, **notes: float) -> None:
             bar.set_postfix(notes, refresh=False)

@@ -13,7 +13,7 @@ from jaxreg.fitting.warm_start import start_from
 from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, Penalty
 from jaxreg.solvers.base import Solver
-from jaxreg.typing import ArrayLike, PerFeature
+from jaxreg.typing import ArrayLike, Device, PerFeature
 
 
 @on_automatic_axes
@@ -29,6 +29,7 @@ def fit(
     fit_intercept: bool = True,
     standardize: bool = False,
     solver: str | Solver = "auto",
+    device: Device | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
     init: Fit | PerFeature | None = None,
@@ -47,8 +48,10 @@ def fit(
         standardize: penalize the coefficients of columns scaled to unit weighted standard
             deviation. Results are in the original units either way.
         solver: ``"auto"``, an object from `jaxreg.solvers`, or ``"ista"`` or ``"fista"`` for short.
+        device: where to put a dense X and do the work, such as ``"gpu"`` or one of `jax.devices`.
+            By default it stays where it is.
         tol: the largest duality gap to accept, relative to the intercept-only objective.
-            By default 1e-6, or 5e-5 for ISTA and FISTA in float32.
+            By default 1e-6, or 5e-5 where FISTA solves a large problem in float32.
         max_iter: the most iterations to spend on one lambda.
         init: an earlier fit, or coefficients, to start from. It picks a nonconvex penalty's local
             solution. Otherwise it only saves time, and is ignored if it fits worse than none.
@@ -88,6 +91,7 @@ def path(
     fit_intercept: bool = True,
     standardize: bool = False,
     solver: str | Solver = "auto",
+    device: Device | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
     init: Fit | PerFeature | None = None,
@@ -104,7 +108,7 @@ def path(
         min_ratio: the default grid's smallest lambda over its largest. By default 1e-2 with
             more features than rows and 1e-4 otherwise, or less where the penalty is still strong
             there, as on columns of small scale; 1e-2 for bounds.
-        loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
+        loss, sample_weight, offset, fit_intercept, standardize, solver, device, tol, max_iter:
             as in `fit`.
         init: as in `fit`, for the strongest lambda. Each later one starts from the one before.
 

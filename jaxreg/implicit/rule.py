@@ -54,8 +54,8 @@ def inverse_maps(hessian: LinearMap, invert: LinearMap) -> tuple[LinearMap, Line
     return lambda r: r + invert(descend(r)), lambda r: r + descend(invert(r))
 
 
-def invert_iteratively(system: Linearization, right: Array) -> Array:
-    return system.prox(conjugate_gradient(system.product, system.prox(right)))
+def invert_iteratively(system: Linearization) -> LinearMap:
+    return lambda right: system.prox(conjugate_gradient(system.product, system.prox(right)))
 
 
 def solution_tangent(
@@ -65,7 +65,7 @@ def solution_tangent(
     step: Array,
     parameters: Any,
     tangents: list[Array | None],
-    invert: Callable[[Linearization, Array], Array] = invert_iteratively,
+    invert: Callable[[Linearization], LinearMap] = invert_iteratively,
 ) -> Array:
     """The tangent of `x`, which minimizes a smooth function plus a penalty.
 
@@ -83,7 +83,7 @@ def solution_tangent(
     at_x, hessian = jax.linearize(lambda x: gradient(parameters, x), x)
     _, prox = jax.linearize(lambda v: proximal(parameters, v), x - step * at_x)
     system = Linearization(prox, lambda u: root * hessian(root * u))
-    forward, transposed = inverse_maps(system.hessian, lambda u: invert(system, u))
+    forward, transposed = inverse_maps(system.hessian, invert(system))
     return root * jax.lax.custom_linear_solve(
         lambda u: u - prox(u - system.hessian(u)),
         direct / root,

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxreg.backend import as_floats, in_dtype
-from jaxreg.devices import is_on_one_cpu, require_memory, to_host
+from jaxreg.devices import Placement, is_on_one_cpu, require_memory, to_host
 from jaxreg.operators.dense import DenseMatrix
 from jaxreg.operators.implicit import ImplicitMatrix
 from jaxreg.operators.matrix import Matrix
@@ -14,26 +14,35 @@ from jaxreg.operators.resident import ResidentMatrix
 from jaxreg.tracing import eagerly, is_traced
 
 
-def for_fitting(matrix: Matrix, compiled: bool, dtype: np.dtype) -> tuple[Matrix, bool]:
+def for_fitting(
+    matrix: Matrix, compiled: bool, dtype: np.dtype, target: Placement | None = None
+) -> tuple[Matrix, bool]:
     """X in floats, and whether NumPy may multiply by it, in which case a concrete X is float64.
 
-    A dense X goes to its device, as `dtype`, if the solver is a `compiled` one.
+    A dense X goes to its device, as `dtype`, if the solver is a `compiled` one. A `target` replaces
+    the place where X is.
     """
+    values, dense = matrix.values, isinstance(matrix, DenseMatrix)
+    if target is not None and not (dense or target.is_one_cpu):
+        raise ValueError(
+            "device needs a dense X. A sparse X is solved on the CPU, and an operator where its "
+            "arrays are."
+        )
     if isinstance(matrix, ImplicitMatrix):
         return in_dtype(matrix, dtype), False
-    values = matrix.values
     # Narrowing waits until a column's offset is out, which only a NumPy design can arrange.
     narrows = matrix.in_numpy and matrix.dtype.itemsize > dtype.itemsize
-    moves = compiled and isinstance(matrix, DenseMatrix) and not narrows
-    on_cpu = is_on_one_cpu(values) and not moves
+    on_cpu = is_on_one_cpu(values) if target is None else target.is_one_cpu
+    on_cpu = on_cpu and not (compiled and dense and not narrows)
     if is_traced(values):
+        values = values if target is None else jax.device_put(values, target.sharding)
         return dataclasses.replace(matrix, values=values.astype(dtype)), on_cpu
-    if on_cpu:
-        return dataclasses.replace(matrix, values=np.asarray(values, float)), True
+    if on_cpu or narrows:
+        return dataclasses.replace(matrix, values=np.asarray(to_host(values), float)), on_cpu
     with eagerly():
-        placement = matrix.placement.with_automatic_axes()
-        if placement.sharding is None:
-            needed = values.size * dtype.itemsize
+        placement = (target or matrix.placement).with_automatic_axes()
+        if matrix.in_numpy:
+            needed = values.size * dtype.itemsize // placement.n_row_shards
             require_memory(f"X of shape {values.shape}", needed, placement.free_bytes)
         return ResidentMatrix(jax.device_put(values.astype(dtype), placement.sharding)), False
 

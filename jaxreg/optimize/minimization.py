@@ -1,7 +1,6 @@
 """ISTA and FISTA for any smooth function of a pytree, plus penalties."""
 
 import functools
-import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,23 +8,21 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, pytree, stop_gradient
+from jaxreg.backend import Array, pytree, stop_gradient
 from jaxreg.fitting.notices import warn_if_unconverged
 from jaxreg.fitting.options import check_solver_options
 from jaxreg.fitting.precision import Mode, computation
 from jaxreg.implicit import rule
 from jaxreg.implicit.maps import LinearMap
-from jaxreg.optimize.placement import parts, penalized_arrays, penalties_in
 from jaxreg.optimize.stages import Report, descend
-from jaxreg.optimize.task import Task
-from jaxreg.penalties import Penalty, lanes
-from jaxreg.penalties.checks import check_user_terms
+from jaxreg.penalties import Penalty
 from jaxreg.problem import Status
+from jaxreg.problem.task import Task, check_call, make_task
 from jaxreg.solvers.auto import resolve
 from jaxreg.solvers.first_order.solver import FISTA
 from jaxreg.storage import Stored
 from jaxreg.tracing import is_traced
-from jaxreg.tracing.closures import Detached, detach
+from jaxreg.tracing.closures import Detached
 from jaxreg.typing import NDArray, PyTree, Scalar
 
 _DOUBT = (
@@ -43,6 +40,9 @@ class Minimum(Stored):
         value: the function plus the penalties there.
         converged: whether the tolerance was reached.
         n_iter: iterations taken.
+        aux: with `has_aux`, the second result of `fun` at `x`.
+        history: if asked for, the objective after each iteration. Under a transformation its length
+            is `max_iter`, and it repeats its last value. It has no derivative.
 
     Examples:
         >>> jaxreg.minimize(lambda x: (x - 3) ** 2, 0.0, jaxreg.lasso(2.0))  # doctest: +ELLIPSIS
@@ -53,6 +53,8 @@ class Minimum(Stored):
     value: NDArray
     converged: NDArray
     n_iter: NDArray
+    aux: PyTree = None
+    history: NDArray | None = None
 
     def __repr__(self) -> str:
         if is_traced(self.value) or np.ndim(self.value):
@@ -72,6 +74,8 @@ def minimize(
     solver: str | FISTA = "auto",
     tol: float | None = None,
     max_iter: int | None = None,
+    has_aux: bool = False,
+    history: bool = False,
 ) -> Minimum:
     """Minimize ``fun(x, *args) + penalty(x)``, differentiably in all that they depend on.
 
@@ -85,6 +89,8 @@ def minimize(
         tol: the largest subgradient to accept, relative to the gradient's scale, with each
             coordinate in its own units. By default 1e-10 in float64 and 1e-6 in float32.
         max_iter: 100,000 by default.
+        has_aux: whether `fun` returns a pair, of its value and any pytree of arrays.
+        history: whether to record the objective after each iteration.
 
     Returns:
         The minimizer, and whether it was reached.
@@ -100,58 +106,39 @@ def minimize(
     method = resolve(solver) or FISTA()
     if not isinstance(method, FISTA):
         raise ValueError(f"solver must be ISTA or FISTA to minimize a function, not {solver}")
-    if not callable(fun):
-        raise TypeError(f"fun must be a function, not {fun!r}")
-    if not isinstance(args, tuple):
-        raise TypeError("args must be a tuple: write args=(value,) for one argument")
+    check_call(fun, x0, args)
     with computation() as mode:
         dtype = _working_dtype(mode, x0, args)
         tol = (1e-10 if dtype == np.float64 else 1e-6) if tol is None else float(tol)
         limits = tol, int(max_iter or 100_000)
-        detached, task = _prepare(fun, x0, penalty, args, dtype)
-        programs = _programs(detached)
+        detached, task = make_task(fun, stop_gradient(x0), penalty, args, dtype, has_aux)
+        accelerate = method.accelerate
+        programs, length = _programs(detached), limits[1] * bool(history)
 
-        def solve(task: Task) -> tuple[Array, Report]:
-            return programs.solve(method.accelerate, task, tol, np.int32(limits[1]))
+        def solve(numbers: tuple[Task, Array]) -> tuple[Array, Report]:
+            return programs.solve(accelerate, length, *numbers, tol, np.int32(limits[1]))
 
-        flat, (status, n_iter, _) = rule.with_derivative(solve, programs.tangent, task)
+        def tangent(numbers: tuple[Task, Array], *others: Any) -> Array:
+            return programs.tangent(numbers[0], *others)
+
+        numbers = task, stop_gradient(method.step_size)
+        flat, (status, n_iter, _, values) = rule.with_derivative(solve, tangent, numbers)
         if not mode.transformed and status == Status.INVALID:
             raise ValueError("fun or its gradient is not finite at x0")
         warn_if_unconverged(status, np.nan * status, n_iter, limits, None, lambda: _DOUBT)
-        x, value = programs.finish(task, flat)
-        return mode.deliver(Minimum(x, value, status == Status.CONVERGED, n_iter), dtype)
+        x, value, result = programs.finish(task, flat)
+        if history and not mode.transformed:
+            values = np.asarray(values)[:n_iter]
+        aux = result[1] if has_aux else None
+        return mode.deliver(
+            Minimum(x, value, status == Status.CONVERGED, n_iter, aux, values), dtype
+        )
 
 
 def _working_dtype(mode: Mode, x0: Any, args: tuple[Any, ...]) -> np.dtype:
-    for name, tree in (("x0", x0), ("args", args)):
-        for leaf in jax.tree.leaves(tree):
-            kind = getattr(getattr(leaf, "dtype", None), "kind", "O")
-            if not isinstance(leaf, numbers.Real) and kind in "cOSU":
-                raise TypeError(f"{name} must hold real arrays and numbers, not {leaf!r}")
-    if not sum(map(np.size, jax.tree.leaves(x0))):
-        raise ValueError("x0 must hold at least one number")
     dtypes = [leaf.dtype for leaf in jax.tree.leaves((x0, args)) if hasattr(leaf, "dtype")]
     floats = [dtype for dtype in dtypes if jnp.issubdtype(dtype, jnp.floating)]
     return mode.working_dtype(max(floats, key=lambda d: d.itemsize, default=np.float64))
-
-
-def _prepare(
-    fun: Callable[..., Array], x0: Any, penalty: Any, args: tuple[Any, ...], dtype: np.dtype
-) -> tuple[Detached, Task]:
-    """Convert and check the input, and turn what `fun` closes over into arguments."""
-    penalties_in(penalty)
-    x0 = jax.tree.map(lambda leaf: jnp.asarray(stop_gradient(leaf), dtype), x0)
-    parts(penalty, x0)
-    for own, array in penalized_arrays(penalty, x0):
-        n = len(array) if array.ndim else 1
-        check_user_terms(lanes.single_lane(own.bind(n, None)), (array.size // max(n, 1), n))
-    args = jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, int) else leaf, args)
-    penalty, args = as_floats((penalty, args), jnp, dtype)
-    detached, closed_over = detach(fun, x0, *args)
-    results = detached.jaxpr.out_avals
-    if [result.shape for result in results] != [()] or detached.structures[1].num_nodes > 1:
-        raise ValueError(f"fun must return one number, but returns {results}")
-    return detached, Task(x0, penalty, args, closed_over)
 
 
 class _Programs(NamedTuple):
@@ -163,7 +150,7 @@ class _Programs(NamedTuple):
 @functools.lru_cache(maxsize=32)  # JAX's own cache would keep every function and shape ever seen
 def _programs(fun: Detached) -> _Programs:
     return _Programs(
-        jax.jit(functools.partial(descend, fun), static_argnums=0),
+        jax.jit(functools.partial(descend, fun), static_argnums=(0, 1)),
         jax.jit(functools.partial(_tangent, fun)),
         jax.jit(functools.partial(_finish, fun)),
     )
@@ -183,6 +170,6 @@ def _tangent(
     return rule.unless_failed(dx, report.status == Status.CONVERGED)
 
 
-def _finish(fun: Detached, task: Task, flat: Array) -> tuple[Any, Array]:
+def _finish(fun: Detached, task: Task, flat: Array) -> tuple[Any, Array, Any]:
     x = task.tree(flat + 0.0)  # turns -0.0 into 0.0
-    return x, task.value(fun, x, smooth_only=False)
+    return x, task.value(fun, x, smooth_only=False), fun(task.closed_over, x, *task.args)

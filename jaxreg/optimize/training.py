@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from jaxreg.backend import Array
-from jaxreg.optimize.placement import map_parts, parts, penalties_in
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.parameters import number
+from jaxreg.penalties.placement import map_parts, parts, penalties_in
 from jaxreg.penalties.trees import prox_of_array, shared
 from jaxreg.tracing.modes import lenient
 from jaxreg.typing import PyTree

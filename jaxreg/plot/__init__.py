@@ -8,5 +8,6 @@ except ImportError as error:
 from jaxreg.plot.coefficients import path
 from jaxreg.plot.contours import penalty_contours
 from jaxreg.plot.selection import cv, cv_surface, tuning
+from jaxreg.plot.stability import stability
 
-__all__ = ["cv", "cv_surface", "path", "penalty_contours", "tuning"]
+__all__ = ["cv", "cv_surface", "path", "penalty_contours", "stability", "tuning"]

@@ -26,9 +26,10 @@ GAPLESS_STRICTNESS = 0.01
 class Status(enum.IntEnum):
     CONVERGED = 0
     UNFINISHED = 1
-    COLLINEAR = 2  # a better fit exists than rounding lets the certificate see
-    UNBOUNDED = 3  # the objective falls forever along unpenalized coefficients
-    INVALID = 4  # traced input that the checks on concrete input would have refused
+    IMPRECISE = 2  # float32 cannot tell whether it is the solution
+    COLLINEAR = 3  # a better fit may exist than rounding lets the certificate see
+    UNBOUNDED = 4  # the objective falls forever along unpenalized coefficients
+    INVALID = 5  # traced input that the checks on concrete input would have refused
 
 
 class Evaluation(NamedTuple):

@@ -11,6 +11,7 @@ import numpy as np
 from jaxreg.backend import (
     Array,
     as_floats,
+    in_dtype,
     lane_sum,
     matmul,
     matvec,
@@ -255,6 +256,7 @@ def bare(problem: Problem) -> Problem:
     """Only what `in_double_precision` needs, so that a program need not compute the rest twice."""
     outputs = np.zeros((1, 1, problem.n_outputs, 1))
     derived: Any = dict.fromkeys(("y_shift", "weights", "null_objective", "null_curvature"))
+    derived |= {"grams": None, "correlation": None}
     design = Design(problem.design.matrix, *[None] * 5)
     return dataclasses.replace(problem, design=design, null_intercept=outputs, **derived)
 
@@ -263,14 +265,13 @@ def in_double_precision(problem: Problem) -> Problem:
     """Set up a `bare` problem again in float64. A whole one that is in float64 is kept."""
     if problem.weights is not None and problem.dtype == np.float64:
         return problem
-    xp = namespace(problem.y)
     given = problem.design.matrix, problem.y, problem.raw_weights, problem.offset
     wide = make_problem(
-        *as_floats((*given, problem.at(slice(-1, None)).loss), xp, np.float64),
+        *in_dtype((*given, problem.at(slice(-1, None)).loss), np.float64),
         dtype=np.dtype(np.float64),
         n_outputs=problem.n_outputs,
         fit_intercept=problem.fit_intercept or not problem.loss.structure.has_intercept,
         standardize=problem.standardize,
         shifts=False,
     )
-    return wide.with_loss(as_floats(problem.loss, xp, np.float64))
+    return wide.with_loss(in_dtype(problem.loss, np.float64))

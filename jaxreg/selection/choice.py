@@ -56,7 +56,7 @@ def choose(
     loss = -mean if job.score.greater_is_better else mean
     check_some_exist(trials.status, job.data.loss)
     loss = only_converged(loss, ~trials.status.any(axis=0))
-    point, lowest, simplest = _best(loss, se)
+    point, lowest, simplest = best_lanes(loss, se)
     if is_traced(point):  # the best point is not known yet, so every point is refitted
         options = [(each, *refit(i, lowest, simplest)) for i, each in enumerate(points)]
         chosen = jax.tree.map(lambda *leaves: jnp.stack(leaves)[point], *options)
@@ -81,7 +81,7 @@ def choose(
         best_1se=best_1se,
         path=path,
         converged=~trials.status.any() & best.converged & best_1se.converged,
-        at_edge=_is_at_edge(lams[point], loss[point], se[point], lowest) & (best.coef != 0).any(),
+        at_edge=is_at_edge(lams[point], loss[point], se[point], lowest) & (best.coef != 0).any(),
         grid_values=tuple(axes.values()),
         grid_names=tuple(axes),
         score_name=job.score.name,
@@ -100,19 +100,27 @@ def only_converged(loss: Array, converged: Array) -> Array:
     return namespace(loss, converged).where(converged | ~converged.any(), loss, float("inf"))
 
 
-def _best(loss: Array, se: Array) -> tuple[Array, Array, Array]:
-    """The best grid point, its best lambda, and its strongest lambda within a standard error."""
-    xp = namespace(loss)
+def best_lanes(loss: Array, se: Array) -> tuple[Array, Array, Array]:
+    """The best grid point, its best lambda, and its strongest lambda within a standard error.
+
+    The last two axes are of grid points and lambdas. Any others are of separate choices.
+    """
+    xp, n_lams = namespace(loss), loss.shape[-1]
+    loss, se = (each.reshape(*each.shape[:-2], -1) for each in (loss, se))
     loss = xp.where(xp.isnan(loss), xp.inf, loss)
     # Scores that differ only by rounding are ties, and ties go to the stronger penalty.
-    tied = loss <= loss.min() + 8 * xp.finfo(loss.dtype).eps * abs(loss.min())
-    point, lowest = xp.divmod(tied.argmax(), loss.shape[1])
-    within = loss[point] <= loss[point, lowest] + xp.nan_to_num(se[point, lowest])
-    return point, lowest, within.argmax()
+    least = loss.min(axis=-1, keepdims=True)
+    best = (loss <= least + 8 * xp.finfo(loss.dtype).eps * abs(least)).argmax(-1, keepdims=True)
+    within = loss <= xp.take_along_axis(loss + xp.nan_to_num(se), best, -1)
+    within &= xp.arange(loss.shape[-1]) // n_lams == best // n_lams
+    return *xp.divmod(best[..., 0], n_lams), within.argmax(axis=-1) % n_lams
 
 
-def _is_at_edge(lams: Array, loss: Array, se: Array, lowest: Array) -> Array:
-    """Nothing lies beyond lambda 0, and little beyond a curve that is flat on its way there."""
+def is_at_edge(lams: Array, loss: Array, se: Array, lowest: Array) -> Array:
+    """Nothing lies beyond lambda 0, and little beyond a curve that is flat on its way there.
+
+    The first axis is of lambdas.
+    """
     before = max(len(lams) - 2, 0)
     gain = (loss[before] - loss[-1]) * ratio(lams[-1], abs(lams[before] - lams[-1]), otherwise=1.0)
     weakest = (lowest == len(lams) - 1) & (gain > _NEGLIGIBLE_GAIN * se[-1])

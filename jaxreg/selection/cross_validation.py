@@ -19,13 +19,14 @@ from jaxreg.fitting.results import Fit, Path
 from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, Penalty
 from jaxreg.selection.choice import Trials, choose, grid_points
+from jaxreg.selection.per_output import check_separable, choose_for_each, deepened
 from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.scores import is_score_function
 from jaxreg.selection.validation import Validation
 from jaxreg.solvers.base import Solver
 from jaxreg.solvers.solution import Request, Solution
 from jaxreg.tracing import is_traced, surely
-from jaxreg.typing import ArrayLike, Folds, NDArray, ScoreLike
+from jaxreg.typing import ArrayLike, Device, Folds, NDArray, ScoreLike
 
 
 class GridEdgeWarning(UserWarning):
@@ -64,6 +65,7 @@ def cross_validate(
     groups: ArrayLike | None = None,
     score: ScoreLike | None = None,
     greater_is_better: bool | None = None,
+    per_output: bool = False,
     n_lams: int = 100,
     min_ratio: float | None = None,
     loss: LossLike = "squared",
@@ -72,6 +74,7 @@ def cross_validate(
     fit_intercept: bool = True,
     standardize: bool = False,
     solver: str | Solver = "auto",
+    device: Device | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> CrossValidation:
@@ -93,7 +96,8 @@ def cross_validate(
             the squared loss and the mean deviance for the others.
         greater_is_better: the direction of a score function. By default it is found by scoring a
             nearly perfect prediction and a null one.
-        loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
+        per_output: let each column of `y` choose its own lambda and grid point.
+        loss, sample_weight, offset, fit_intercept, standardize, solver, device, tol, max_iter:
             as in `fit`.
 
     Returns:
@@ -121,13 +125,25 @@ def cross_validate(
             score=score,
             greater_is_better=greater_is_better,
             refit=True,
+            per_output=bool(per_output),
         )
         families = [functools.partial(family, **point) if point else family for point in points]
         xp = namespace(job.problem.y)
         grids = [choose_lams(job, each, lams, n_lams, min_ratio) for each in families]
+        for i, each in enumerate(families if per_output else []):
+            check_separable(job, unit := job.bound(each)(grids[i][0]))
+            if lams is None and min_ratio is None:
+                grids[i] = deepened(job, unit, grids[i])
         order, back = solving_order(job, families[0], grids[0])
         grids = [each[order] for each in grids]
         requests = [path_request(job, *each) for each in zip(families, grids, strict=True)]
+        if per_output:
+            result = choose_for_each(job, axes, xp.stack(grids), back, requests)
+            # Among many responses, some are noise, for which the strongest lambda is right.
+            at_top = result.lam_min >= xp.stack(grids)[:, 0].min()
+            if surely(result.at_edge.all() | (result.at_edge & ~at_top).any()):
+                _warn_of_edge(bool(at_top.all()), lams is None, " for some responses")
+            return job.deliver(result)
         with job.progress(len(points) * len(order)):
             curves = _curves(job, requests)
         fields = list(zip(*curves, strict=True))[:4]
@@ -161,6 +177,7 @@ def cv_score(
     fit_intercept: bool = True,
     standardize: bool = False,
     solver: str | Solver = "auto",
+    device: Device | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> NDArray:
@@ -169,7 +186,7 @@ def cv_score(
     Args:
         X, y, penalty: as in `fit`.
         cv, seed, groups, score: as in `cross_validate`.
-        loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
+        loss, sample_weight, offset, fit_intercept, standardize, solver, device, tol, max_iter:
             as in `fit`.
 
     Returns:
@@ -265,13 +282,13 @@ def _refit(
     )
 
 
-def _warn_of_edge(largest: bool, default_grid: bool) -> None:
+def _warn_of_edge(largest: bool, default_grid: bool, whose: str = "") -> None:
     end = "largest" if largest else "smallest"
     lams, min_ratio = CONVENTIONS.get().grid_keywords
     advice = f"pass {lams} that go further" + f", or a smaller {min_ratio}" * (
         default_grid and not largest
     )
     warn(
-        f"The best lambda is the {end}, at the edge of the grid; to look beyond, {advice}.",
+        f"The best lambda{whose} is the {end}, at the edge of the grid; to look beyond, {advice}.",
         GridEdgeWarning,
     )

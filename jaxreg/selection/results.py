@@ -17,6 +17,9 @@ from jaxreg.typing import ArrayLike, NDArray
 class CrossValidation(Summarized, Stored):
     """Held-out scores over a grid, and the models that they choose.
 
+    With `per_output`, the scores, `best_params`, both lambdas and `at_edge` have a last axis of
+    responses. `best` and `best_1se` then fit each response at its own choice, and `path` is None.
+
     Attributes:
         lams, mean, se, gap: shape (*grid, lambdas). `gap` is the worst over folds.
         n_iter: the same shape; iterations summed over all fits of each lambda.
@@ -49,7 +52,7 @@ class CrossValidation(Summarized, Stored):
     lam_1se: NDArray
     best: Fit
     best_1se: Fit
-    path: Path
+    path: Path | Any
     converged: NDArray
     at_edge: NDArray
     grid_values: tuple[Any, ...]
@@ -63,8 +66,8 @@ class CrossValidation(Summarized, Stored):
 
     @property
     def solver(self) -> tuple[str, ...]:
-        """The names of the methods that fitted `path`."""
-        return self.path.solver
+        """The names of the methods that fitted `path`, or else `best`."""
+        return (self.best if self.path is None else self.path).solver
 
     def predict(self, X: ArrayLike, offset: ArrayLike | None = None) -> NDArray:
         """The predictions of `best`: see `Fit.predict`."""
@@ -72,6 +75,8 @@ class CrossValidation(Summarized, Stored):
 
     def best_point(self) -> tuple[int, ...]:
         """The position of `best_params` on the grid."""
+        if self.path is None:
+            raise ValueError("each response has its own best point: see lam_min and best_params")
 
         def position(name: str, values: Any) -> int:
             chosen = jax.tree.leaves(self.best_params[name])
@@ -81,6 +86,13 @@ class CrossValidation(Summarized, Stored):
         return tuple(position(name, values) for name, values in self.grid.items())
 
     def _summary(self) -> Summary:
+        if self.path is None and not is_traced(self.mean) and np.ndim(self.lam_min) == 1:
+            low, middle, high = np.percentile(self.lam_min, [0, 50, 100])
+            return Summary(
+                f"CrossValidation({len(self.scores)} folds, {len(self.lam_min)} responses, lam_min "
+                f"from {low:.4g} to {high:.4g}, median {middle:.4g}"
+                f"{', NOT converged' * (not self.converged)})"
+            )
         if is_traced(self.mean) or np.ndim(self.lam_min):
             shape = np.shape(self.scores)
             return Summary(f"CrossValidation({self.score_name}, scores of shape {shape})")

@@ -1,7 +1,11 @@
 """Measures of held-out performance."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
+
+import jax
+import numpy as np
 
 from jaxreg.backend import Array, lane_sum, namespace, ratio
 from jaxreg.fitting.inputs import Data
@@ -130,6 +134,28 @@ def resolve_score(score: Any, greater_is_better: bool | None, data: Data, x64: b
     if greater_is_better not in (None, found.greater_is_better):
         raise ValueError(f"greater_is_better={greater_is_better} contradicts score={score!r}")
     return found
+
+
+def for_each_output(score: Score) -> Score:
+    """The same score with one more axis in each lane, of outputs."""
+    return score._replace(compute=_EachOutput(score.compute))
+
+
+@dataclasses.dataclass(frozen=True)
+class _EachOutput:
+    compute: Callable[[HeldOut], Array]
+
+    def __call__(self, held: HeldOut) -> Array:
+        def of(i: Array) -> Array:
+            loss = jax.tree.map(lambda a: a[i][None] if np.size(a) > 1 else a, held.loss)
+            return self.compute(
+                held._replace(loss=loss, eta=held.eta[:, :, i, None], y=held.y[i][None])
+            )
+
+        if namespace(held.eta) is np:
+            return np.stack(list(map(of, range(len(held.y)))), axis=2)
+        held = jax.tree.map(jax.numpy.asarray, held)
+        return jax.vmap(of, out_axes=2)(np.arange(len(held.y)))
 
 
 def is_score_function(score: Any) -> bool:

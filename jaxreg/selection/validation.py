@@ -1,5 +1,6 @@
 """Fitting folds and scoring them on their held-out rows."""
 
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -13,13 +14,16 @@ from jaxreg.fitting.job import Job
 from jaxreg.fitting.options import Options
 from jaxreg.fitting.precision import Mode
 from jaxreg.losses import Loss
+from jaxreg.losses.base import Response
 from jaxreg.operators import Design
 from jaxreg.problem import Problem
 from jaxreg.selection.folds import make_folds
-from jaxreg.selection.scores import HeldOut, Score, resolve_score
+from jaxreg.selection.scores import HeldOut, Score, for_each_output, resolve_score
 from jaxreg.solvers.solution import Solution
 from jaxreg.tracing import is_concrete
 from jaxreg.tracing.host_linear import HostLinear
+
+_COMPILED_ENTRIES = 2**23  # a larger X is not copied into the program
 
 
 class _Rows(NamedTuple):
@@ -51,20 +55,25 @@ class Validation(Job):
         score: Any,
         greater_is_better: bool | None,
         refit: bool,
+        per_output: bool = False,
     ) -> None:
         data = check_data(mode, X, y, options)
-        self.score = resolve_score(score, greater_is_better, data, mode.callers_x64)
+        first = Response(data.response.y[:1], 1, True)
+        scored = data._replace(response=first) if per_output else data
+        self.score = resolve_score(score, greater_is_better, scored, mode.callers_x64)
+        self.score = for_each_output(self.score) if per_output else self.score
+        self._per_lam = (data.response.n_outputs,) * per_output
         training, held_out = make_folds(X, data, cv, seed, groups)
         self.n_folds = len(training)
         if refit:
             xp = namespace(training)
             training = xp.concatenate([training, xp.ones_like(training[:1])])
         super().__init__(mode, data, options, training)
-        self._held_out = held_out * data.weights
-        self._totals = self._held_out.sum(axis=1)
+        self.held_out = held_out * data.weights
+        self._totals = self.held_out.sum(axis=1)
 
     def scores(self, solution: Solution, first: int = 0) -> Array:
-        """Shape (folds, lambdas), for a solution whose folds start at `first`.
+        """Shape (folds, lambdas), and perhaps outputs, for a solution whose folds start at `first`.
 
         The fold of all rows is skipped. A fold with no held-out weight scores NaN.
         """
@@ -83,7 +92,10 @@ class Validation(Job):
             return traced(problem, solution, folds)
         if self.score.built_in and not self.data.on_cpu:
             return to_host(self._scores_on_device(problem, solution, folds))
-        coef, scores = to_host(solution.coef), np.full((count, solution.coef.shape[1]), np.nan)
+        coef, scores = (
+            to_host(solution.coef),
+            np.full((count, solution.coef.shape[1], *self._per_lam), np.nan),
+        )
         for i in np.flatnonzero(self._totals[folds]):
             fold = slice(first + i, first + i + 1)
             design, rows = problem.design.select(fold), self._rows(fold)
@@ -98,12 +110,14 @@ class Validation(Job):
         return scores
 
     def _scores_through_host(self, problem: Problem, solution: Solution, folds: slice) -> Array:
-        """Differentiable, with the product by X left to NumPy."""
+        """Differentiable, with the product by X in float64, and in NumPy unless it is compiled."""
         coef, intercept, design = solution.coef, solution.intercept, problem.design.select(folds)
         if len(coef) > (count := folds.stop - folds.start):
             coef, intercept = coef[:count], intercept[:count]
         shape = (*coef.shape[:-1], design.n_rows)
-        product = HostLinear(design.dot, design.transpose_dot, coef.shape, shape)(coef)
+        compiled = math.inf if design.matrix.cost <= _COMPILED_ENTRIES else 0
+        linear = HostLinear(design.dot, design.transpose_dot, coef.shape, shape, True, compiled)
+        product = linear(coef)
         loss, rows = as_floats((problem.loss, self._rows(folds)), jnp, coef.dtype)
         score = _compiled_score if self.score.built_in else _score
         return score(self.score, loss, product, intercept, rows)
@@ -119,7 +133,7 @@ class Validation(Job):
 
     def _rows(self, folds: slice) -> _Rows:
         problem, data = self.session.problem, self.data
-        training, held_out = problem.raw_weights[folds], self._held_out[folds]
+        training, held_out = problem.raw_weights[folds], self.held_out[folds]
         of_residuals = self.score.built_in and (data.offset is None or self.score.name != "r2")
         if (
             of_residuals and data.loss.structure.residual_only
@@ -133,14 +147,14 @@ class Validation(Job):
         Folds where the score is undefined at every lambda are left out. Holding a row out again
         adds no data, so repeated folds do not shrink the standard error.
         """
-        distinct = self._held_out.max(axis=0).sum()
+        distinct = self.held_out.max(axis=0).sum()
         summary = _summary if namespace(scores, distinct) is np else _compiled_summary
         return summary(scores, self._totals[...], self._totals.sum() / distinct)
 
     @property
     def n_held_out(self) -> float:
         """How many equally weighted rows the held-out scores are worth. Needs concrete weights."""
-        weights = self.data.weights[np.asarray(self._held_out).any(axis=0)]
+        weights = self.data.weights[np.asarray(self.held_out).any(axis=0)]
         return float(weights.sum() ** 2 / (weights * weights).sum())
 
 
@@ -150,7 +164,7 @@ def _score(score: Score, loss: Loss, product: Array, intercept: Array, rows: _Ro
     totals = rows.held_out.sum(axis=1, keepdims=True)
     weights = (ratio(w, totals)[:, None, None] for w in (rows.held_out, rows.training))
     values = score.compute(HeldOut(loss, eta, rows.y, *weights))
-    return namespace(eta).where(totals > 0, values[..., 0, 0], np.nan)
+    return namespace(eta).where(totals.T > 0, values[..., 0, 0].T, np.nan).T
 
 
 def _path_scores(
@@ -168,10 +182,11 @@ def _path_scores(
 
     def of_batch(lams: Array) -> Array:
         product = design.dot(coef[:n_folds, lams])
-        return _score(score, loss, product, intercept[:n_folds, lams], rows).T
+        return _score(score, loss, product, intercept[:n_folds, lams], rows).swapaxes(0, 1)
 
     coef, intercept = jnp.asarray(coef), jnp.asarray(intercept)
-    return jax.lax.map(of_batch, batches.reshape(-1, at_once)).reshape(-1, n_folds)[:n_lams].T
+    scores = jax.lax.map(of_batch, batches.reshape(-1, at_once))
+    return jax.lax.collapse(scores, 0, 2)[:n_lams].swapaxes(0, 1)
 
 
 def _summary(scores: Array, totals: Array, repeats: Array) -> tuple[Array, Array]:

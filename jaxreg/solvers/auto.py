@@ -39,6 +39,7 @@ _BY_NAME = {"auto": None, "ista": ISTA(), "fista": FISTA()}
 
 _SMALL_UNKNOWNS, _SMALL_ENTRIES = 520, 2**23
 _ALWAYS_COMPILED, _COMPILED_WORK = 130**3, 2**28  # multiplications of Newton steps (batches)
+_UNEVEN = 30  # the ratio of the spreads of two responses
 _SPARSE = 0.1  # the density under which products beat a stored Hessian (imdb)
 _PRODUCT_SIZE = 200  # but not for working sets smaller than this, whose Hessians are cheap
 _PIVOTED_SIZE = 150  # beyond this, splitting's matrix products beat pivoting (golub, spam)
@@ -142,7 +143,11 @@ def choose(
         solvers, splits, uses_grams = [Spectral(), general], False, tall
     else:
         # Solved together, every response would pay for the features of all the others.
-        splits = quadratic and k > 1 and penalty.structure.rearrangeable and not uses_grams
+        # They would also share one tolerance, which is too loose for one in small units.
+        splits = quadratic and k > 1 and penalty.structure.rearrangeable
+        if splits and uses_grams:
+            spreads = problem.y.std(axis=1)
+            splits = bool(spreads.max() > _UNEVEN * spreads.min())
         parts = [one_response(problem, penalty, i) for i in range(k * splits)] or [
             (problem, penalty)
         ]

@@ -8,14 +8,14 @@ their columns then find what was hidden, or show that nothing was.
 
 import numpy as np
 
-from jaxreg.backend import lane_max, lane_sum
+from jaxreg.backend import Array, lane_max, lane_sum, namespace
 from jaxreg.linalg.svd import graded_svd
 from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Problem, Status
 from jaxreg.problem.newton import newton_step
 from jaxreg.solvers.solution import Solution
 
-_CANCELLING = 30  # a column's effect over the whole spread of y
+CANCELLING = 30  # a column's effect over the whole spread of y
 _MAX_ENTRIES = 2**25
 _MAX_STEPS = 30
 _LENGTHS = 0.5 ** np.arange(30).reshape(1, -1, 1, 1)
@@ -25,23 +25,31 @@ def recheck(problem: Problem, penalty: Penalty, solution: Solution, tol: float) 
     """Correct the doubtful lanes of `solution`, in place."""
     columns = slice(None) if solution.columns is None else solution.columns
     units = np.sqrt(problem.curvature[..., columns] / (2 * problem.null_objective))
-    if not max(solution.coef.max(), -solution.coef.min()) * units.max() > _CANCELLING:
+    if not max(solution.coef.max(), -solution.coef.min()) * units.max() > CANCELLING:
         return
     effects, p = abs(solution.coef) * units, problem.design.n_features
-    for fold, lam in np.argwhere(lane_max(effects)[..., 0, 0] > _CANCELLING):
+    for fold, lam in np.argwhere(lane_max(effects)[..., 0, 0] > CANCELLING):
         own, here = problem.select([fold]).at([lam]), lanes.select(penalty, [fold], [lam])
         fit = solution.select([fold], [lam]).over_all_features(p)
         here = here.majorizer(fit.coef)  # which a nonconvex penalty's local solution also minimizes
-        rounding = np.finfo(float).eps * lane_sum(effects[fold, lam]) ** 2 * own.null_objective
-        # A penalty that outweighs the gradient's rounding gives a gap that can be trusted.
-        outweighs = here.value(fit.coef) > 100 * rounding and not np.any(here.unpenalized())
-        if fit.status != Status.UNBOUNDED and not (outweighs and fit.gap <= tol):
+        if fit.status != Status.UNBOUNDED and is_doubtful(own, here, fit.coef, fit.gap, tol):
             better = _improved(own, here, fit, tol)
             coef, *others = (better if penalty.structure.convex else better._replace(gap=fit.gap))[
                 :4
             ]
             for field, value in zip(solution[:4], [coef[..., columns], *others], strict=True):
                 field[fold, lam] = value[0, 0]
+
+
+def is_doubtful(problem: Problem, penalty: Penalty, coef: Array, gap: Array, tol: Array) -> Array:
+    """Large effects, without a penalty that outweighs the gradient's rounding and gives a gap."""
+    xp, null = namespace(coef), problem.null_objective
+    effects = abs(coef) * xp.sqrt(problem.curvature / (2 * null))
+    rounding = np.finfo(float).eps * lane_sum(effects) ** 2 * null
+    outweighs = (penalty.value(coef) > 100 * rounding) & ~lane_max(
+        xp.broadcast_to(penalty.unpenalized(), coef.shape)
+    )
+    return (lane_max(effects) > CANCELLING) & ~(outweighs & (gap <= tol))
 
 
 def _improved(problem: Problem, penalty: Penalty, fit: Solution, tol: float) -> Solution:

@@ -27,7 +27,7 @@ class OnHost(NamedTuple):
     engine: Engine | None  # if it may be shared
 
     def solve(
-        self, problem: Problem, penalty: Penalty, start: Solution | None, positions: Array
+        self, problem: Problem, penalty: Penalty, start: Solution | None, positions: Array, *_: Any
     ) -> list[Array]:
         penalty, start, positions = as_floats((penalty, start, positions), np, np.float64)
         problem, settings = (
@@ -55,10 +55,10 @@ class OnHost(NamedTuple):
             for flag, a in zip(*map(jax.tree.leaves, (batched, arguments)), strict=True)
             if flag
         )
-        problem, penalty, start, positions = jax.tree.map(
+        problem, penalty, start, positions, _ = jax.tree.map(
             lambda flag, differs, a: a[0] if flag and not differs else a, batched, varies, arguments
         )
-        in_problem, in_penalty, in_start, in_positions = varies
+        in_problem, in_penalty, in_start, in_positions, _ = varies
         if in_positions or _any((in_problem.design.matrix, in_problem.loss, in_problem.offset)):
             return None
         batch = _Batch(self, size, problem, penalty, in_penalty, start, in_start, positions)

@@ -15,7 +15,7 @@ from jaxreg.problem.grams import with_correlation, with_grams
 from jaxreg.problem.problem import bare
 from jaxreg.solvers import auto
 from jaxreg.solvers.base import Settings, Solver, unheard
-from jaxreg.solvers.compact.solver import SemismoothNewton, compact_routine
+from jaxreg.solvers.compact.solver import SemismoothNewton, compact_routine, limits_of
 from jaxreg.solvers.engine import Engine
 from jaxreg.solvers.first_order.batches import joined_paths
 from jaxreg.solvers.first_order.sizes import Sizes
@@ -41,6 +41,17 @@ class Session:
     eager: bool
     progress: Callable[[int], object] = unheard
 
+    def detached(self) -> Callable[[Problem], "Session"]:
+        """This session for its problem, as a function that holds none of the problem's tracers."""
+        if self._set_up_in_numpy:
+            return lambda _: self
+        fields = [getattr(self, field.name) for field in dataclasses.fields(self)[1:]]
+        return lambda problem: Session(problem, *fields)
+
+    @property
+    def _set_up_in_numpy(self) -> bool:
+        return isinstance(self.problem.y, np.ndarray)
+
     @functools.cached_property
     def sizes(self) -> Sizes:
         return Sizes.of(self.problem, self.dtype)
@@ -62,7 +73,7 @@ class Session:
     def data_on_host(self) -> bool:
         """Whether products with X belong in NumPy, even under a transformation."""
         compiled = self.asked is not None and self.asked.compiled
-        return self._reaches_numpy and not compiled and isinstance(self.problem.y, np.ndarray)
+        return self._reaches_numpy and not compiled and self._set_up_in_numpy
 
     def can_use_numpy(self, penalty: Penalty) -> bool:
         return self._reaches_numpy and auto.suits_numpy(self.problem, penalty, self.eager)
@@ -114,7 +125,7 @@ class Session:
         solver = self.compiled_solver(request.penalty)
         if solver is None or not self.uses_queue(request.penalty):
             return self._in_float64(solver, problem, request)
-        if is_concrete(self.problem) and (
+        if self._set_up_in_numpy and (
             "_with_grams" in vars(self)
             or auto.compiled_uses_grams(problem, self.sizes, len(request.lams))
         ):
@@ -141,7 +152,7 @@ class Session:
             routine = compact_routine(solver, problem, penalty, folds, settings)
         if solver is None:
             # Compiled code may run on several threads at once, so it cannot share the caches.
-            at_once = is_concrete((self.problem, problem, request[:3]))
+            at_once = self._set_up_in_numpy and is_concrete((problem, request[:3]))
             on_host = OnHost(
                 self.asked,
                 folds,
@@ -152,5 +163,6 @@ class Session:
             routine = routine._replace(
                 in_numpy=on_host.solve, batch_in_numpy=on_host.solve_batch, most_sharing=sharing
             )
-        problem = problem if is_concrete(self.problem) else bare(problem)
-        return Solution(*routine(results, problem, penalty, start, request.lams))
+        limits = limits_of(solver, settings)
+        problem = problem if self._set_up_in_numpy else bare(problem)
+        return Solution(*routine(results, problem, penalty, start, request.lams, limits))

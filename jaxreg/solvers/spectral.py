@@ -35,24 +35,25 @@ class Spectral(Solver):
     """
 
     def supports(self, problem: Problem, penalty: Penalty) -> bool:
-        """Each lambda's rates must be a multiple of one positive vector."""
+        """The rates of each lambda and response must be a multiple of one positive vector."""
         matrix, form = problem.design.matrix, penalty.coordinatewise()
         if not (problem.loss.structure.quadratic and form and form.is_ridge):
             return False
-        rates, (n, p) = _rates(penalty), matrix.shape
+        rates, (n, p) = ridge_rates(penalty), matrix.shape
         needs_dense_columns = p > n or not rates.all()
         if min(n, p) > _MAX_DECOMPOSITION or (needs_dense_columns and not _may_be_dense(matrix)):
             return False
         finite = np.where(np.isinf(rates), 0, rates)
         largest = finite.max(axis=-1, keepdims=True)
-        shape = finite[:, :1] / np.maximum(largest[:, :1], 1e-300)
-        uniform = rates.shape[2] == 1 and ((rates > 0) | (largest == 0)).all()
+        shape = finite[:, :1, :1] / np.maximum(largest[:, :1, :1], 1e-300)
+        uniform = ((rates > 0) | ~largest.any(axis=2, keepdims=True)).all()
+        uniform &= (np.isinf(rates) == np.isinf(rates[:, :1, :1])).all()
         return bool(uniform) and np.allclose(finite, largest * shape, rtol=1e-12, atol=0)
 
     def solve(
         self, problem: Problem, penalty: Penalty, init: Solution | None, settings: Settings
     ) -> Solution:
-        rates = _rates(penalty)
+        rates = ridge_rates(penalty)
         rates = np.broadcast_to(rates, (problem.n_folds, settings.n_lams, *rates.shape[2:]))
         size = settings.n_lams * problem.n_outputs * problem.design.n_features
         batch, parts = max(_CHECKED_ENTRIES // size, 1), []
@@ -67,7 +68,8 @@ class Spectral(Solver):
         return Solution.concatenate(parts)
 
 
-def _rates(penalty: Any) -> np.ndarray:
+def ridge_rates(penalty: Any) -> np.ndarray:
+    """Infinite for an excluded feature."""
     excluding, rates = penalty.coordinatewise().rates()
     return rates + excluding
 
@@ -80,7 +82,7 @@ def _solve(problem: Problem, rates: np.ndarray) -> np.ndarray:
     root_weights = np.sqrt(problem.weights[0, 0])
     target = root_weights * (problem.y - problem.null_intercept[0, 0])
     coef = np.zeros((len(rates), len(target), p))
-    ridged = strengths.ravel() > 0
+    ridged = strengths[:, 0, 0] > 0
     if not kept.any():
         return coef
 
@@ -119,14 +121,14 @@ def _shifted_solves(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Solve with ``gram + shift * I`` for each shift; also say where rounding swamps the answer."""
     lost, solved = np.ones(len(shifts), bool), np.zeros((len(shifts), *right.shape))
-    if len(shifts) > 1:
+    if shifts.size > 1:
         values, vectors = np.linalg.eigh(gram)
         shifted = np.maximum(values, 0) + shifts
         rotated = (right @ vectors) / shifted
         solved = (rotated.reshape(-1, len(gram)) @ vectors.T).reshape(rotated.shape)
-        lost = shifted[:, 0, 0] < SMALLEST_PIVOT * values[-1]
+        lost = shifted[..., 0].min(axis=1) < SMALLEST_PIVOT * values[-1]
     # Eigenvalues are lost where columns differ in scale, but a Cholesky factor is not.
-    for lane in np.flatnonzero(lost):
+    for lane in np.flatnonzero(lost & (shifts.shape[1] == 1)):
         system = gram + shifts[lane] * np.eye(len(gram))
         try:
             upper = np.linalg.cholesky(system).T

@@ -68,7 +68,7 @@ def _with_shared_work_done(
 
 @jax.custom_batching.custom_vmap
 def largest_in_batch(values: Any, unless_batched: Any = None) -> Any:
-    """`values`, or under `vmap` their maximum over the batch, which is then no longer batched."""
+    """Nonnegative `values`, or under `vmap` their maximum, which is then no longer batched."""
     return values
 
 
@@ -76,4 +76,4 @@ def largest_in_batch(values: Any, unless_batched: Any = None) -> Any:
 def _(size: int, batched: list[Any], values: Any, unless_batched: Any) -> tuple[Any, bool]:
     if any(jax.tree.leaves(batched[1])):
         return values, batched[0]
-    return largest_in_batch(values.max(axis=0), unless_batched), False
+    return largest_in_batch(values.max(axis=0, initial=0), unless_batched), False

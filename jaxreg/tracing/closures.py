@@ -16,6 +16,7 @@ import numpy as np
 from jax.extend.core import JaxprTypeError, check_jaxpr, jaxpr_as_fun
 
 from jaxreg.backend import Array
+from jaxreg.tracing import is_concrete, is_transformed
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,3 +77,7 @@ def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
             raise
     jax.clear_caches()  # the only way to make JAX forget a conversion
     return attempt()
+
+
+def closes_over_tracers(function: Callable[..., Any], *arguments: Any) -> bool:
+    return is_transformed() and not is_concrete(trace(function, *arguments)[0].consts)

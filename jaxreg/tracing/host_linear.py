@@ -23,6 +23,8 @@ class HostLinear:
     transposed: Callable[[np.ndarray], np.ndarray]
     in_shape: tuple[int, ...]
     out_shape: tuple[int, ...]
+    takes_jax: bool = False  # both functions also take JAX arrays, with any axes in front
+    most_sharing: float = 0  # as in `Routine`
 
     def __call__(self, x: Array) -> Array:
         """Apply the map to `x`, which may have more axes in front."""
@@ -43,11 +45,20 @@ def _evaluate(x: Array, *, linear: HostLinear) -> Array:
         each = np.asarray(x, float).reshape(-1, *linear.in_shape)
         return np.stack(list(map(linear.forward, each))).reshape(result.shape)
 
-    return Routine(in_numpy=run)(jax.ShapeDtypeStruct(result.shape, result.dtype), x)
+    routine = Routine(
+        linear.forward if linear.takes_jax else None, run, None, 1, linear.most_sharing
+    )
+    return routine(jax.ShapeDtypeStruct(result.shape, result.dtype), x)
 
 
 def _transpose(cotangent: Array, _: Any, *, linear: HostLinear) -> list[Array]:
-    flipped = HostLinear(linear.transposed, linear.forward, linear.out_shape, linear.in_shape)
+    flipped = dataclasses.replace(
+        linear,
+        forward=linear.transposed,
+        transposed=linear.forward,
+        in_shape=linear.out_shape,
+        out_shape=linear.in_shape,
+    )
     return [flipped(cotangent)]
 
 

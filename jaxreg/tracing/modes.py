@@ -25,7 +25,11 @@ def lenient() -> Iterator[None]:
 
 def varying_axes(tree: Any) -> frozenset[Any]:
     """The axes of a `shard_map` along which any leaf differs from device to device."""
-    types = (jax.typeof(leaf) for leaf in jax.tree.leaves(tree))
+    if not jax.sharding.get_abstract_mesh().manual_axes:
+        return frozenset()
+    types = (
+        a if isinstance(a, jax.core.ShapedArray) else jax.typeof(a) for a in jax.tree.leaves(tree)
+    )
     return frozenset().union(*(each.manual_axis_type.varying for each in types))
 
 

@@ -80,9 +80,9 @@ class _Folds(Validation):
             return np.where(weights > 0, weights * loss.derivative(eta, problem.y, weights), 0)
 
         if loss.structure.couples_rows:
-            rows = slopes(problem.raw_weights + self._held_out) - slopes(problem.raw_weights)
+            rows = slopes(problem.raw_weights + self.held_out) - slopes(problem.raw_weights)
         else:
-            rows = slopes(self._held_out)
+            rows = slopes(self.held_out)
         rows *= 2 / self._totals.sum() / (problem.n_outputs if self.score.name == "mse" else 1)
         return Partials(problem.design.transpose_dot(rows), rows.sum(axis=-1, keepdims=True))
 

@@ -25,7 +25,7 @@ from jaxreg.tuning.objective import Objective, Trial
 from jaxreg.tuning.results import History, Tuned
 from jaxreg.tuning.scale_search import best_scale
 from jaxreg.tuning.space import Space
-from jaxreg.typing import ArrayLike, Folds, PyTree, Scalar, ScoreLike
+from jaxreg.typing import ArrayLike, Device, Folds, PyTree, Scalar, ScoreLike
 
 if TYPE_CHECKING:
     import optax
@@ -63,6 +63,7 @@ def tune(
     fit_intercept: bool = True,
     standardize: bool = False,
     solver: str | Solver = "auto",
+    device: Device | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> Tuned:
@@ -86,7 +87,7 @@ def tune(
         noise_variance: needed by ``"sure"``.
         progress: whether to show a bar; by default only in a terminal, after two seconds.
         cv, seed, groups, score, greater_is_better: as in `cross_validate`.
-        loss, sample_weight, offset, fit_intercept, standardize, solver, tol, max_iter:
+        loss, sample_weight, offset, fit_intercept, standardize, solver, device, tol, max_iter:
             as in `fit`.
 
     Returns:

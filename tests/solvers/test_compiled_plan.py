@@ -1,4 +1,4 @@
-"""The accelerator's plan, which `solver="fista"` selects on any device."""
+"""FISTA's queue, which solves large problems on an accelerator. Here it is given small ones."""
 
 import re
 
@@ -31,6 +31,11 @@ def assert_same_choice(X, y, family, **options):
     return cv
 
 
+@pytest.fixture(autouse=True)
+def nothing_is_small(monkeypatch):
+    monkeypatch.setattr(jr.solvers.auto, "is_small", lambda problem, penalty: False)
+
+
 @pytest.fixture
 def rounds(monkeypatch):
     """The number of slots in each round that is run."""
@@ -47,6 +52,7 @@ def rounds(monkeypatch):
 
 
 @pytest.mark.parametrize("data", [WIDE, TALL], ids=["wide", "tall"])
+@pytest.mark.gpu
 def test_a_grid_gives_the_answers_of_the_cpu_engine(data):
     assert_same_choice(*data, jr.elastic_net, **GRID)
 
@@ -158,6 +164,7 @@ def test_every_product_is_in_full_precision_and_nothing_calls_the_host(loss, nam
     assert "callback" not in text
 
 
+@pytest.mark.gpu
 def test_bad_traced_input_is_never_called_converged():
     X, y = TALL
 

@@ -17,7 +17,16 @@ from sklearn.base import clone
 
 import jaxreg as jr
 from jaxreg.estimators import PenalizedRegressor
-from jaxreg.solvers import FISTA, ISTA, BlockPivoting, ProxNewton, Spectral, WorkingSet, auto
+from jaxreg.solvers import (
+    FISTA,
+    ISTA,
+    BlockPivoting,
+    ProxNewton,
+    SemismoothNewton,
+    Spectral,
+    WorkingSet,
+    auto,
+)
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::jaxreg.GridEdgeWarning", "ignore:Solution may be inaccurate"
@@ -43,6 +52,7 @@ SUPPORTED = {
     BlockPivoting: ["net"],
     WorkingSet: SQUARED,
     ProxNewton: ["logistic", "logistic group"],
+    SemismoothNewton: list(CASES),
     FISTA: list(CASES),
     ISTA: list(CASES),
     Greedy: ["ridge", "net", "bounded"],
@@ -87,7 +97,8 @@ def test_a_solver_matches_cvxpy_or_refuses(kind, case):
             solve(case, kind())
         return
     path = solve(case, kind())
-    assert path.solver[0] == kind.__name__
+    first = {SemismoothNewton: "Cholesky" if case == "ridge" else "FISTA"}.get(kind, kind.__name__)
+    assert path.solver[0] == first
     assert_allclose(path.coef, expected(case), atol=2e-4)
 
 
@@ -167,7 +178,7 @@ def test_the_methods_are_known_after_jit_and_vmap_and_through_a_pickle():
     def fits(solver):
         return jax.jit(jax.vmap(lambda lam: jr.fit(X, y, jr.ridge(lam), solver=solver)))(np.ones(2))
 
-    for solver, name in [("auto", "Spectral"), ("ista", "ISTA"), (Greedy(), "Greedy")]:
+    for solver, name in [("auto", "Cholesky"), ("ista", "ISTA"), (Greedy(), "Greedy")]:
         assert pickle.loads(pickle.dumps(fits(solver))).solver == (name,)
 
 

@@ -5,6 +5,7 @@ finds most of the support, from which Newton needs few steps. Should those fail,
 """
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
@@ -14,14 +15,21 @@ import numpy as np
 from jaxreg.backend import Array, lane_max, lane_sum, ratio
 from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Problem, Status, composite, dense
+from jaxreg.solvers.collinear import is_doubtful
 from jaxreg.solvers.compact.cholesky import solve_ridge
-from jaxreg.solvers.compact.semismooth import Lagrangian
+from jaxreg.solvers.compact.semismooth import Lagrangian, Progress
 from jaxreg.solvers.first_order.objective import Objective
 from jaxreg.solvers.first_order.proximal_gradient import CHECK_EVERY, Composite, State, where
 from jaxreg.solvers.solution import Solution, to_bits
 
-_MAX_ROUNDS = 12
+_MAX_ROUNDS = 15
 _POWERS = 10
+
+
+class Limits(NamedTuple):
+    tol: Array
+    aim: Array  # for the residual
+    max_iter: Array
 
 
 class _Fits(NamedTuple):
@@ -32,34 +40,40 @@ class _Fits(NamedTuple):
     n_newton: Array
 
 
+class _Round(NamedTuple):
+    number: Array
+    state: State
+    fits: _Fits
+    residual: Array
+    aim: Array  # for FISTA's moves; it falls if they were small and the residual was not
+    going: Array
+
+
 @dataclasses.dataclass(frozen=True)
 class Compact:
     """Equal for requests that can share one compiled program."""
 
     name: str  # "Cholesky", "FISTA" or "ISTA"
     first_steps: int  # before the first certificate; each later round may take four times as many
-    glides: bool  # with a step that the Gram matrices show to be safe, instead of backtracking
-    finishes: bool  # with Newton steps
-    tol: float
-    aim: float  # for the residual
-    max_iter: int
+    glides: bool  # with one step size that suits the Gram matrices, instead of backtracking
+    newton_after: int | None  # iterations
     folds: tuple[int, int, int]
     free: tuple[int, ...]
     n_lams: int
     width: int  # lambdas at a time; each run starts from the last fit of the one before
 
     def __call__(
-        self, problem: Problem, penalty: Penalty, start: Solution | None, positions: Array
+        self, problem: Problem, penalty: Penalty, start: Solution | None, _: Array, limits: Limits
     ) -> tuple[Array, ...]:
         problem = dense.densified(problem).select(slice(*self.folds))
         valid = problem.is_valid() & penalty.is_valid()
+        limits = limits._replace(max_iter=limits.max_iter * valid)
         penalty = lanes.select(penalty, slice(*self.folds))
         origin = composite.join(*(start or problem.null_fit())[:2])
 
         def of_run(origin: Array, lams: Array) -> tuple[Array, _Fits]:
-            own = problem.at(lams), lanes.select(penalty, lams=lams)
             x = jnp.broadcast_to(origin, (len(origin), self.width, *origin.shape[2:]))
-            fits = self._solve(*own, x, self.max_iter * valid.astype(jnp.int32))
+            fits = self._solve(problem.at(lams), lanes.select(penalty, lams=lams), x, limits)
             return fits.x[:, -1:], fits
 
         n_runs = -(-self.n_lams // self.width)
@@ -76,47 +90,58 @@ class Compact:
         coef, intercept = composite.part(jnp.where(valid, fits.x, jnp.nan))
         return coef, intercept, gap, jnp.where(valid, status, Status.INVALID), n_iter, methods
 
-    def _solve(self, problem: Problem, penalty: Penalty, x: Array, max_iter: Array) -> _Fits:
+    def _solve(self, problem: Problem, penalty: Penalty, x: Array, limits: Limits) -> _Fits:
         zero = jnp.zeros((*x.shape[:2], 1, 1), jnp.int32)
         if self.name == "Cholesky":
-            x, gap, status = (a + zero for a in solve_ridge(problem, penalty, self.tol))
+            x, gap, status = (a + zero for a in solve_ridge(problem, penalty, limits.tol))
             return _Fits(x, gap, status, zero, zero)
         objective = Objective(problem, penalty, np.array(self.free, int), self.name == "FISTA")
-        unit = jnp.sqrt(objective.iteration.objective.metric / (2 * problem.null_objective))
         step = _usual_step(objective.iteration.objective, x) if self.glides else 1.0
         begun = objective.iteration.begin(x, step)
+        fits = _Fits(x, zero + jnp.nan, zero + Status.UNFINISHED, zero, zero)
+        first = _Round(0, begun, fits, zero + jnp.inf, zero + limits.aim, zero < limits.max_iter)
+        one_round = functools.partial(self._round, objective, begun, limits)
+        return jax.lax.while_loop(lambda last: last.going.any(), one_round, first).fits
 
-        def one_round(carry: tuple[Array, State, _Fits, Array]) -> tuple[Array, ...]:
-            count, state, last, going = carry
-            stop = jnp.minimum(4.0 * last.n_iter + self.first_steps, max_iter) * going
-            aim = self.aim / 30.0**count
-            state, n_iter, moving = self._descend(objective, state, unit / aim, last.n_iter, stop)
-            if self.glides:  # the power method is rarely wrong by enough for this to matter
-                sound = lane_max(abs(state.x - state.previous_x) * unit) < 1e3
-                state = where(sound, state, begun)._replace(step=begun.step / 3)
-            n_newton, settled = last.n_newton, count > 1
-            if self.finishes:
-                steps = (max_iter - n_iter) * (going & (moving | (count > 0)))
-                state, taken, reached = self._finish(objective, state, aim, steps)
-                n_iter, n_newton, settled = n_iter + taken, n_newton + taken, settled | reached
-            x, (gap, residual, status) = objective.judge(state, self.tol)
-            done = (
-                (status == Status.CONVERGED)
-                & (settled | (residual <= 10 * self.aim))
-                & (self.tol > 0)
+    def _round(self, objective: Objective, begun: State, limits: Limits, last: _Round) -> _Round:
+        metric, (_, _, _, n_iter, n_newton) = objective.iteration.objective.metric, last.fits
+        unit = jnp.sqrt(metric / (2 * objective.problem.null_objective))
+        stop = jnp.minimum(4.0 * n_iter + self.first_steps, limits.max_iter) * last.going
+        state, n_iter, moving = self._descend(objective, last.state, unit / last.aim, n_iter, stop)
+        if self.glides:  # the power method is rarely wrong by enough for this to matter
+            sound = lane_max(abs(state.x - state.previous_x) * unit) < 1e3
+            state = where(sound, state, begun)._replace(step=begun.step / 3)
+        exact, singular = False, False
+        if self.newton_after is not None:
+            slow = (moving & (n_iter >= self.newton_after)) | (last.aim < limits.aim)
+            steps = (limits.max_iter - n_iter) * (last.going & slow)
+            state, end = self._finish(objective, state, last.aim, steps)
+            n_iter, n_newton = n_iter + end.n_steps, n_newton + end.n_steps
+            exact, singular = end.error < 1e3 * last.aim, end.pivot < 1e-12
+
+        x, (gap, residual, status) = objective.judge(state, limits.tol)
+        settled = exact | (residual <= 10 * limits.aim) | (residual >= last.residual / 2)
+        done = (status == Status.CONVERGED) & settled & (limits.tol > 0)
+        done |= (status == Status.UNBOUNDED) | jnp.isnan(residual) | (n_iter >= limits.max_iter)
+        if self.newton_after is not None:
+            hidden = singular & is_doubtful(
+                objective.problem, objective.penalty, x[..., :-1], gap, limits.tol
             )
-            done |= (status == Status.UNBOUNDED) | jnp.isnan(residual) | (n_iter >= max_iter)
-            fits = where(going, _Fits(x, gap, status, n_iter, n_newton), last)
-            return count + 1, state, fits, going & ~done & (count < _MAX_ROUNDS)
-
-        first = _Fits(x, zero + jnp.nan, zero + Status.UNFINISHED, zero, zero)
-        start = (0, begun, first, zero < max_iter)
-        return jax.lax.while_loop(lambda carry: carry[-1].any(), one_round, start)[2]
+            hidden &= status != Status.UNBOUNDED
+            status, done = jnp.where(hidden, jnp.int32(Status.COLLINEAR), status), done | hidden
+        return _Round(
+            last.number + 1,
+            state,
+            where(last.going, _Fits(x, gap, status, n_iter, n_newton), last.fits),
+            residual,
+            jnp.where(moving, last.aim, last.aim / 30),
+            last.going & ~done & (last.number < _MAX_ROUNDS),
+        )
 
     def _finish(
         self, objective: Objective, state: State, aim: Array, steps: Array
-    ) -> tuple[State, Array, Array]:
-        """The state after Newton's steps, their number, and whether they reached their goal."""
+    ) -> tuple[State, Progress]:
+        """The state after Newton's steps, if they came near the answer."""
         smooth = objective.iteration.objective
         end = Lagrangian(objective.problem, objective.penalty, smooth).minimize(
             state, aim / 100, steps
@@ -127,7 +152,7 @@ class Compact:
             residual = abs(end.at_x.gradient) + abs(copies - x).max(axis=0) * smooth.metric
             moved = moved._replace(kept=(copies != 0).all(axis=0), residual=residual)
         moved = moved._replace(previous_x=x - end.move)
-        return where(end.error < 1e-5, moved, state), end.n_steps, end.error < 1e3 * aim
+        return where(end.error < 1e-5, moved, state), end
 
     def _descend(
         self, objective: Objective, state: State, unit: Array, n_iter: Array, stop: Array

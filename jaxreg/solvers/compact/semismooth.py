@@ -20,6 +20,7 @@ import jax.numpy as jnp
 from jaxreg.backend import Array, lane_max, lane_sum
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem, composite, dense
+from jaxreg.solvers.collinear import CANCELLING
 from jaxreg.solvers.first_order.proximal_gradient import Composite, State, where
 
 _MAX_STEPS = 100
@@ -44,6 +45,7 @@ class Progress(NamedTuple):
     caution: Array  # multiplies the damping, after factorizations have failed
     move: Array  # the last step
     error: Array
+    pivot: Array  # the last factorization's smallest, over the Hessian's usual diagonal
     idle: Array  # steps since the error last halved, once it is near rounding
     n_steps: Array
     going: Array
@@ -75,6 +77,7 @@ class Lagrangian:
             ones,
             0 * x,
             jnp.inf * ones,
+            ones,
             zero,
             zero,
             most_steps > 0,
@@ -91,7 +94,7 @@ class Lagrangian:
         x, multipliers, t = last.x, last.multipliers, last.t
         at = functools.partial(self._evaluate, multipliers=multipliers, t=t)
         gradient = at(x).gradient
-        direction = self._direction(last, gradient)
+        direction, pivot = self._direction(last, gradient)
         failed = ~jnp.isfinite(lane_sum(direction))
         direction = jnp.where(failed, 0, direction)
         length, there = _search(
@@ -102,7 +105,8 @@ class Lagrangian:
         imbalance = lane_max(abs(there.gradient) / self._size) / self._unit
         apart = lane_max(abs(there.copies - x).max(axis=0) * self._size) / self._unit
         error = jnp.maximum(imbalance, apart)
-        rounding = jnp.finfo(x.dtype).eps * (1 + lane_sum(abs(x) * self._size) / self._unit)
+        effects = abs(x) * self._size / self._unit
+        rounding = jnp.finfo(x.dtype).eps * (1 + lane_sum(effects))
         idle = jnp.where(error < last.error / 2, 0, last.idle + (error < 1e4 * rounding))
         solved = imbalance <= 0.1 * apart / t
         change = jnp.where(
@@ -116,9 +120,11 @@ class Lagrangian:
             jnp.where(failed, 1e3 * last.caution, jnp.maximum(last.caution / 4, 1)),
             length * direction,
             error,
+            pivot,
             idle,
             last.n_steps + 1,
-            (error > goal + rounding) & (idle < 2),
+            # Effects that cancel call for steps without damping, whose pivots show collinearity.
+            ((error > goal + rounding) | (lane_max(effects) > CANCELLING)) & (idle < 2),
         )
 
     def _subgradients(self, x: Array, multipliers: Array, t: Array) -> tuple[Array, Array]:
@@ -140,10 +146,11 @@ class Lagrangian:
             subgradients = (points - self._proxes(points, step)) / step
         return _Point(self._objective.gradient(x) + subgradients.sum(axis=0), subgradients, copies)
 
-    def _direction(self, last: Progress, gradient: Array) -> Array:
+    def _direction(self, last: Progress, gradient: Array) -> tuple[Array, Array]:
         """Damped as by Levenberg and Marquardt, since a wide problem's Hessian is singular."""
         x, systems = last.x, self._systems
         size = lane_max(abs(gradient) / self._size) / self._unit
+        size *= (size > 1e-7) | (lane_max(abs(x) * self._size) < CANCELLING * self._unit)
         damping = last.caution * jnp.clip(1e-2 * size, _LEAST_DAMPING, 1e-3) * self._diagonal
 
         def forces(x: Array) -> Array:
@@ -156,7 +163,8 @@ class Lagrangian:
         hessian = dense.loss_hessian(self._problem, x, systems) + stiffness
         lower = jax.lax.linalg.cholesky(hessian, symmetrize_input=False)
         solved = jax.scipy.linalg.cho_solve((lower, True), dense.as_systems(gradient, systems))
-        return -solved.reshape(x.shape)
+        pivots = jnp.diagonal(lower, axis1=-2, axis2=-1).reshape(x.shape) / self._size
+        return -solved.reshape(x.shape), pivots.min(axis=(-2, -1), keepdims=True) ** 2
 
 
 def _search(

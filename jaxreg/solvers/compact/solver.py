@@ -1,14 +1,20 @@
 """The compact method as a solver object, and its settings for one request."""
 
+import numpy as np
+
+from jaxreg.backend import Array
+from jaxreg.losses import Loss
 from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Problem, dense, free_features
 from jaxreg.solvers.base import Settings, Solver
-from jaxreg.solvers.compact.method import Compact
+from jaxreg.solvers.compact.method import Compact, Limits
 from jaxreg.solvers.first_order.proximal_gradient import CHECK_EVERY
 from jaxreg.solvers.first_order.solver import FISTA
 from jaxreg.solvers.solution import Solution
+from jaxreg.tracing.closures import closes_over_tracers
 from jaxreg.tracing.routine import CPU_ENTRIES, Routine
 
+_SLOW = 500  # iterations
 _MOST_UNKNOWNS = 4096
 _MOST_ENTRIES = 2**27
 
@@ -29,13 +35,25 @@ class SemismoothNewton(Solver):
     def supports(self, problem: Problem, penalty: Penalty) -> bool:
         matrix, m = problem.design.matrix, n_unknowns(problem, penalty)
         fits = m <= _MOST_UNKNOWNS and m * matrix.shape[0] * problem.n_folds <= _MOST_ENTRIES
-        return fits and matrix.forms_grams and matrix.on_one_device
+        if not (fits and matrix.forms_grams and matrix.on_one_device):
+            return False
+        if problem.loss.structure.portable and penalty.structure.portable:
+            return True
+
+        # A user's function is traced again when the program is lowered, too late for its tracers.
+        def values(loss: Loss, penalty: Penalty, coef: Array, y: Array) -> tuple[Array, Array]:
+            return loss.value(
+                coef[..., :1] + 0 * y[:1], y, 1 + 0 * y[None, None, :1]
+            ), penalty.value(coef)
+
+        coef = np.zeros((1, 1, problem.n_outputs, matrix.shape[1]), np.float32)
+        return not closes_over_tracers(values, problem.loss, penalty, coef, problem.y)
 
     def solve(
         self, problem: Problem, penalty: Penalty, init: Solution | None, settings: Settings
     ) -> Solution:
         routine = compact_routine(self, problem, penalty, slice(None), settings)
-        arguments = problem, penalty, init, settings.positions
+        arguments = problem, penalty, init, settings.positions, limits_of(self, settings)
         return Solution(*routine(Solution.shapes(problem, slice(None), settings), *arguments))
 
 
@@ -52,22 +70,31 @@ def entries_per_lam(problem: Problem, penalty: Penalty) -> int:
     return problem.n_folds * m * (m * dense.n_systems(problem, penalty) + rows)
 
 
+def limits_of(solver: Solver | None, settings: Settings) -> Limits:
+    """A float32 result cannot hold the last two digits of a polished one."""
+    depth = 1e-5 if settings.polish or not isinstance(solver, FISTA) else 0.1
+    aim = settings.tol * (depth if settings.dtype == np.float64 else 1e-3)
+    return Limits(np.float64(settings.tol), np.float64(aim), np.int32(settings.max_iter))
+
+
 def compact_routine(
     solver: Solver | None, problem: Problem, penalty: Penalty, folds: slice, settings: Settings
 ) -> Routine:
-    """ISTA and FISTA stay pure for float64. Float32 could not tell if they had stopped short."""
-    quadratic, narrow = problem.loss.structure.quadratic, settings.dtype.itemsize < 8
+    """For the arguments problem, penalty, start, positions and limits."""
+    quadratic = problem.loss.structure.quadratic
     # Take about as many cheap steps as a few factorizations cost.
-    name, first_steps, finishes = "FISTA", 200 if quadratic else 30, True
+    name, first_steps, newton_after = "FISTA", 200 if quadratic else 30, 0
     form = lanes.known_part(penalty).coordinatewise()
     if isinstance(solver, FISTA):
-        name, first_steps, finishes = "FISTA" if solver.accelerate else "ISTA", 2000, narrow
+        name, newton_after = "FISTA" if solver.accelerate else "ISTA", _SLOW
     elif quadratic and form and form.is_ridge:
         name = "Cholesky"
 
     plain = len(penalty.pieces) == 1 and not any(term.structure.smooth for term in penalty.terms)
     glides = quadratic and plain and penalty.structure.convex and not isinstance(solver, FISTA)
     glides = glides and settings.max_iter % CHECK_EVERY == 0
+    # A caller who names ISTA or FISTA gets that alone, unless float32 is to be made right.
+    finishes = settings.tol > 0 and not (isinstance(solver, FISTA) and settings.dtype == np.float64)
 
     per_lam = entries_per_lam(problem, penalty)
     # A nonconvex fit must start from the one before it, to stay on one branch of solutions.
@@ -77,10 +104,7 @@ def compact_routine(
         name,
         first_steps,
         glides,
-        finishes and settings.tol > 0,
-        settings.tol,
-        settings.tol * (1e-3 if narrow else 1e-5),
-        settings.max_iter,
+        newton_after if finishes else None,
         folds.indices(problem.n_folds),
         tuple(free_features(penalty, problem).tolist()),
         settings.n_lams,

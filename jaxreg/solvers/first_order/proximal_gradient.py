@@ -84,19 +84,19 @@ class Iteration(NamedTuple):
         return self.objective.proximals[-1](state.x * state.kept, negligible_step)
 
     def glide(self, state: State) -> State:
-        """One iteration with a step that is known to be short enough, for a single prox.
-
-        It leaves `image` and `residual` as they were.
-        """
+        """One iteration with a step that is known to be short enough. It keeps no `image`."""
         objective, (weight, momentum) = self.objective, self._extrapolation(state)
-        y, step = (
-            state.x + weight * (state.x - state.previous_x),
-            state.step * (1 / objective.metric),
-        )
-        x = objective.proximals[0](y - step * objective.gradient(y), step)
-        uphill = lane_sum((x - y) * (x - state.x) * objective.metric) < 0
-        momentum = namespace(x).where(uphill, 1, momentum)
-        return state._replace(x=x, previous_x=state.x, momentum=momentum)
+        y = state.x + weight * (state.x - state.previous_x)
+        step = state.step * (1 / objective.metric)
+        x, duals, kept, error = self._backward(y - step * objective.gradient(y), step, state.duals)
+        momentum = namespace(x).where(self._restarts(x - y, x - state.x, error), 1, momentum)
+        return state._replace(x=x, previous_x=state.x, duals=duals, kept=kept, momentum=momentum)
+
+    def _restarts(self, move: Array, progress: Array, error: Array) -> Array:
+        """Whether the momentum points uphill, or would amplify a split prox's error."""
+        metric = self.objective.metric
+        uphill = lane_sum(move * progress * metric) < 0
+        return uphill | (lane_sum((error**2 - progress**2) * metric) > 0) if self._split else uphill
 
     def _extrapolation(self, state: State) -> tuple[Array, Array]:
         """How much of the last move to repeat, and the next momentum."""
@@ -133,12 +133,10 @@ class Iteration(NamedTuple):
         finite = xp.isfinite(curvature)
         accepted = finite & ((curvature <= 0.9 * allowed) | negligible)
         growth = xp.where((curvature < 0.5 * allowed) & ~negligible, 1.05, 1.0)
-        restart = inner(move, x - state.x) < 0  # the momentum points uphill
-        if self._split:  # momentum would amplify a prox's error that rivals the progress
-            restart |= inner(error, error) > inner(x - state.x, x - state.x)
+        if self._split:
             residual = xp.abs(residual) + error / step
         longer = xp.minimum(state.step * growth, objective.longest_step).astype(x.dtype)
-        momentum = xp.where(restart, 1, momentum)
+        momentum = xp.where(self._restarts(move, x - state.x, error), 1, momentum)
         taken = State(x, image, state.x, state.image, residual, duals, kept, momentum, longer)
         refused = state._replace(
             momentum=xp.where(finite, state.momentum, 1),

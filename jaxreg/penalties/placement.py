@@ -6,7 +6,7 @@ from typing import Any
 import jax
 
 from jaxreg.backend import Array
-from jaxreg.penalties import Penalty
+from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.trees import arrays_of
 
 

@@ -1,20 +1,24 @@
 """A function of a pytree and its penalties, as the solvers see them: functions of one row."""
 
 import functools
+import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jaxreg.backend import Array
-from jaxreg.optimize.placement import map_parts, penalized_arrays, penalties_in
-from jaxreg.penalties import Penalty
+from jaxreg.backend import Array, as_floats
+from jaxreg.penalties import Penalty, lanes
 from jaxreg.penalties.base import all_of
+from jaxreg.penalties.checks import check_user_terms
+from jaxreg.penalties.placement import map_parts, penalized_arrays, penalties_in
 from jaxreg.penalties.trees import prox_of_array, shared
 from jaxreg.problem import composite
-from jaxreg.tracing.closures import Detached
+from jaxreg.tracing.closures import Detached, detach
+from jaxreg.tracing.modes import varying, varying_axes
 
 
 class Task(NamedTuple):
@@ -29,7 +33,7 @@ class Task(NamedTuple):
         return ravel_pytree(self.x0)[1](x[0])
 
     def value(self, fun: Detached, tree: Any, *, smooth_only: bool) -> Array:
-        return fun(self.closed_over, tree, *self.args) + sum(
+        return jax.tree.leaves(fun(self.closed_over, tree, *self.args))[0] + sum(
             term(array)
             for penalty, array in penalized_arrays(self.penalties, tree)
             for term in penalty.terms
@@ -79,3 +83,48 @@ class Task(NamedTuple):
 
 def as_row(tree: Any) -> Array:
     return ravel_pytree(tree)[0][None]
+
+
+def check_call(fun: Any, x0: Any, args: Any) -> None:
+    if not callable(fun):
+        raise TypeError(f"fun must be a function, not {fun!r}")
+    if not isinstance(args, tuple):
+        raise TypeError("args must be a tuple: write args=(value,) for one argument")
+    for name, tree in (("x0", x0), ("args", args)):
+        for leaf in jax.tree.leaves(tree):
+            kind = getattr(getattr(leaf, "dtype", None), "kind", "O")
+            if not isinstance(leaf, numbers.Real) and kind in "cOSU":
+                raise TypeError(f"{name} must hold real arrays and numbers, not {leaf!r}")
+    if not sum(map(np.size, jax.tree.leaves(x0))):
+        raise ValueError("x0 must hold at least one number")
+
+
+def make_task(
+    fun: Callable[..., Any],
+    x0: Any,
+    penalty: Any,
+    args: tuple[Any, ...],
+    dtype: np.dtype,
+    has_aux: bool = False,
+) -> tuple[Detached, Task]:
+    """Convert and check the input, and turn what `fun` closes over into arguments."""
+    penalties_in(penalty)
+    x0 = jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), x0)
+    for own, array in penalized_arrays(penalty, x0):
+        n = len(array) if array.ndim else 1
+        check_user_terms(lanes.single_lane(own.bind(n, None)), (array.size // max(n, 1), n))
+    args = jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, int) else leaf, args)
+    penalty, args = as_floats((penalty, args), jnp, dtype)
+    detached, closed_over = detach(fun, x0, *args)
+    # Under `shard_map`, x will differ between devices wherever the objective does.
+    if axes := varying_axes((x0, penalty, detached.jaxpr.out_avals[:1])):
+        x0 = varying(x0, axes)
+        detached, closed_over = detach(fun, x0, *args)
+    result = jax.tree.unflatten(detached.structures[1], detached.jaxpr.out_avals)
+    is_pair = isinstance(result, tuple | list) and len(result) == 2
+    value = (result[0] if is_pair else None) if has_aux else result
+    if getattr(value, "shape", None) != ():
+        wanted = "one number and its aux" if has_aux else "one number"
+        hint = ". For a pair, pass has_aux=True" * (is_pair and not has_aux)
+        raise ValueError(f"fun must return {wanted}, but returns {result}{hint}")
+    return detached, Task(x0, penalty, args, closed_over)

@@ -1,0 +1,1 @@
+"""`jit(vmap(fit))`, and a lambda for each response."""

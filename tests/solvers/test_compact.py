@@ -1,0 +1,84 @@
+"""The compiled float64 method on problems that first-order steps cannot finish."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from problems import correlated, seeds
+
+import jaxreg as jr
+
+
+def bumps(n, p):
+    at = np.linspace(0, 1, n)
+    X = np.exp(-(((at[:, None] - np.linspace(0, 1, p)) / 0.05) ** 2) / 2)
+    y = np.sin(12 * at) + 0.1 * np.random.default_rng(0).standard_normal(n)
+    return X.astype(np.float32), y.astype(np.float32)
+
+
+@pytest.mark.parametrize("solver", ["auto", "fista"])
+@pytest.mark.gpu
+def test_float32_is_right_on_gaussian_bumps_and_so_is_its_gradient(solver):
+    X, y = bumps(100, 200)
+    exact = jr.fit(np.float64(X), np.float64(y), jr.lasso(1e-3))
+    used = np.float64(X)[:, exact.coef != 0]
+    slopes = -np.linalg.solve(np.cov(used.T, bias=True), np.sign(exact.coef[exact.coef != 0]))
+
+    def total(lam):
+        fit = jr.fit(X, y, jr.lasso(lam), solver=solver)
+        return abs(fit.coef).sum(), fit
+
+    slope, fit = jax.jit(jax.grad(total, has_aux=True))(1e-3)
+    assert fit.converged and "SemismoothNewton" in fit.solver
+    assert ((np.asarray(fit.coef) == 0) == (exact.coef == 0)).all()
+    assert_allclose(fit.coef, exact.coef, atol=1e-5)
+    assert_allclose(slope, slopes @ np.sign(exact.coef[exact.coef != 0]), rtol=1e-3)
+
+
+def test_the_queue_in_float32_is_right_on_bumps_or_says_that_it_is_not(monkeypatch):
+    monkeypatch.setattr(jr.solvers.auto, "is_small", lambda problem, penalty: False)
+    X, y = bumps(100, 200)
+    fit = jr.fit(X, y, jr.lasso(1e-3), solver="fista")
+    assert fit.converged
+    assert_allclose(fit.coef, jr.fit(X, y, jr.lasso(1e-3)).coef, atol=1e-3)
+    assert not jax.jit(lambda lam: jr.fit(X, y, jr.lasso(lam), solver="fista"))(1e-3).converged
+
+
+HARD = {
+    "lasso": (jr.lasso, "squared"),
+    "groups": (lambda lam: sum(jr.group_lasso(lam, np.arange(30) // k) for k in (2, 3)), "squared"),
+    "fused": (jr.fused_lasso, "squared"),
+    "logistic": (lambda lam: jr.lasso(lam) + jr.box(-1, 5), "logistic"),
+    "huber": (jr.lasso, jr.losses.huber(0.1)),
+}
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_wide_correlated_and_badly_scaled_batches_match_the_engine(name, x64):
+    (family, loss), scales = HARD[name], np.geomspace(1, 30, 30)
+    data = [correlated(20, 30, correlation=0.99, seed=seed) for seed in seeds(6)]
+    data = [(X * scales, 1.0 * (y > np.median(y)) if loss == "logistic" else y) for X, y in data]
+
+    def fit(X, y):
+        return jr.fit(X, y, family(0.01), loss=loss)
+
+    fits = jax.jit(jax.vmap(fit))(*map(np.stack, zip(*data, strict=True)))
+    assert fits.converged.all() and fits.solver == ("FISTA", "SemismoothNewton")
+    assert fits.n_iter.max() < 400  # Newton needed no second try
+    assert_allclose(fits.coef, [fit(*each).coef for each in data], atol=1e-5)
+
+
+@pytest.mark.gpu
+def test_ridge_at_zero_is_the_shortest_fit_and_follows_powers_of_a_year(x64):
+    X, y = correlated(10, 25)
+    X = X * np.geomspace(1, 100, 25)
+    fit = jax.jit(lambda lam: jr.fit(X, y, jr.ridge(lam)))(0.0)
+    assert_allclose(fit.coef, np.linalg.pinv(X - X.mean(axis=0)) @ y, atol=1e-10)
+
+    year = np.arange(1990.0, 2021)
+    powers, y = np.vander(year, 5)[:, :-1], np.cos((year - 2005) / 4)
+    best = np.polynomial.Polynomial.fit(year, y, 4)(year)
+    for family in (jr.ridge, jr.lasso):
+        fit = jax.jit(lambda lam, family=family: jr.fit(powers, y, family(lam)))(0.0)
+        assert fit.converged == np.allclose(fit.predict(powers), best, atol=1e-4)
+        assert fit.converged or family is jr.lasso
