@@ -19,6 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.tracing import is_traced
+from jaxreg.tracing.batches import largest_in_batch
 from jaxreg.tracing.modes import loop
 
 Array: TypeAlias = Any  # a NumPy array, a JAX array or a tracer
@@ -129,12 +130,12 @@ def while_loop(xp: Any, keep_going: Callable[[T], Array], step: Callable[[T], T]
 
 
 def only_where(needed: Array, compute: Callable[[], T], otherwise: T) -> T:
-    """``compute()`` where `needed`. Unlike `lax.cond`, it can be skipped under `vmap` too."""
+    """``compute()`` where `needed`. Under `vmap`, it runs only if some element needs it."""
 
-    def replace(_: Any) -> tuple[Array, T]:
-        return False, jax.tree.map(lambda a, b: jnp.where(needed, a, b), compute(), otherwise)
+    def replaced() -> T:
+        return jax.tree.map(lambda a, b: jnp.where(needed, a, b), compute(), otherwise)
 
-    return loop(lambda state: state[0], replace, (needed.any(), otherwise))[1]
+    return jax.lax.cond(largest_in_batch(needed.any(), None), replaced, lambda: otherwise)
 
 
 def bisect(is_above: Callable[[Array], Array], lower: Array, upper: Array, steps: int) -> Array:

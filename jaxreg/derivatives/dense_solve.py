@@ -29,10 +29,8 @@ def invert_densely(
         system, column = identity - prox + matmul(prox, hessian), matmul(prox, column)
 
     factors = jax.scipy.linalg.lu_factor(system)
-    pivots = abs(factors[0] * identity).sum(axis=-1, keepdims=True)
-    singular = (
-        pivots < 1e-2 * SMALLEST_PIVOT * abs(hessian).max(axis=(-2, -1), keepdims=True)
-    ).any(-2, keepdims=True)
+    pivots = abs(factors[0].diagonal(axis1=-2, axis2=-1))[..., None]
+    singular = pivots.min(axis=-2, keepdims=True) < 1e-3 * SMALLEST_PIVOT
 
     def shortest() -> Array:
         """For duplicate columns."""

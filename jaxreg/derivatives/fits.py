@@ -22,7 +22,7 @@ from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Problem, Status, composite
 from jaxreg.problem.problem import bare
 from jaxreg.solvers import auto
-from jaxreg.solvers.compact.solver import SemismoothNewton, entries_per_lam
+from jaxreg.solvers.compact.solver import Footprint, SemismoothNewton, entries_per_lam
 from jaxreg.solvers.session import Session
 from jaxreg.solvers.solution import Request, Solution
 from jaxreg.tracing import eagerly, is_concrete
@@ -77,7 +77,7 @@ def _linear_solve(session: Session, penalty: Penalty, n_lams: int) -> Routine:
     if session.compiled_solver(penalty):
         routine = Routine()
     entries = n_lams * entries_per_lam(problem, penalty)
-    return routine._replace(in_jax=invert_densely, entries=entries)
+    return routine._replace(in_jax=invert_densely, entries=Footprint(entries, entries))
 
 
 def _with_constant_columns(problem: Problem) -> Problem:
@@ -93,7 +93,7 @@ def _with_constant_columns(problem: Problem) -> Problem:
 
 def _colouring(penalty: Penalty, coef: Array) -> tuple[np.ndarray, np.ndarray] | None:
     """Colours and blocks that reveal the prox's Jacobian, if factorizing is possible."""
-    if any(term.structure.smooth for term in penalty.terms) or len(penalty.pieces) > 1:
+    if not composite.has_one_prox(penalty):
         return None
     blocks = np.concatenate([penalty.blocks(coef.shape[-1]), [-1]])
     colours = probes(blocks, coef.shape[-2], penalty.structure.coupling == "entry")

@@ -29,6 +29,10 @@ def nonsmooth_part(penalty: Penalty) -> Penalty:
     return functools.reduce(operator.add, terms) if terms else lasso(0.0)
 
 
+def has_one_prox(penalty: Penalty) -> bool:
+    return len(penalty.pieces) == 1 and not any(term.structure.smooth for term in penalty.terms)
+
+
 def smooth_gradient(penalty: Penalty, coef: Array) -> Array:
     """The gradient of the terms that join the loss."""
     terms = [term for term in penalty.terms if term.structure.smooth]

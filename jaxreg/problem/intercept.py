@@ -1,6 +1,6 @@
 """The fit without features."""
 
-from jaxreg.backend import Array, lane_max, lane_sum, namespace, stop_gradient, while_loop
+from jaxreg.backend import Array, lane_max, lane_sum, matmul, namespace, stop_gradient, while_loop
 from jaxreg.losses import Loss
 from jaxreg.problem.newton import newton_step
 
@@ -10,9 +10,9 @@ _MAX_STEPS = 200
 def best_intercept(loss: Loss, offset: Array, y: Array, w: Array) -> Array:
     """Minimize the loss over the intercept alone, in each fold."""
     xp = namespace(y)
-    start = loss.initial_intercept(y, w) - (w * offset).sum(axis=-1, keepdims=True)
     if loss.structure.quadratic:
-        return start
+        return matmul(y - offset, w.mT)
+    start = loss.initial_intercept(y, w) - (w * offset).sum(axis=-1, keepdims=True)
     ones = xp.ones((1, offset.shape[-1]), y.dtype)
     eps = xp.finfo(y.dtype).eps
 

@@ -105,10 +105,7 @@ class Problem:
 
     def gram_neg_grad(self, coef: Array) -> Array:
         """The negative gradient of least squares, from the `grams` and not from the rows."""
-        flat = coef.reshape(len(coef), -1, coef.shape[-1])
-        if flat.shape[1] == 1:  # XLA is twice as fast with a lone vector on the right
-            return self.correlation - matvec(self.grams, flat[:, 0]).reshape(coef.shape)
-        return self.correlation - matmul(flat, self.grams).reshape(coef.shape)
+        return self.correlation - gram_product(self.grams, coef)
 
     def null_fit(self, n_lams: int = 1) -> tuple[Array, Array]:
         """The coefficients and the intercept of the fit without features, for each lambda."""
@@ -155,6 +152,14 @@ class Problem:
 
     def with_design(self, design: Design) -> Self:
         return dataclasses.replace(self, design=design)
+
+
+def gram_product(grams: Array, coef: Array) -> Array:
+    """Multiply each lane by its fold's symmetric matrix."""
+    flat = coef.reshape(len(coef), -1, coef.shape[-1])
+    if flat.shape[1] == 1:  # XLA is twice as fast with a lone vector on the right
+        return matvec(grams, flat[:, 0]).reshape(coef.shape)
+    return matmul(flat, grams).reshape(coef.shape)
 
 
 def make_problem(
@@ -218,16 +223,18 @@ def make_problem(
     intercept = xp.zeros((len(weights), 1, n_outputs, 1), y.dtype)
     if fit_intercept:
         intercept = best_intercept(loss, eta, y, weights)
-    eta = eta + intercept
+    eta = intercept if loss.structure.quadratic else eta + intercept  # y holds the offset then
     objective = loss.null_scale(eta, y, weights)
-    curvature = loss.model_curvature(eta, y, weights, 0.0)
-    if loss.structure.relative_outputs:  # each output's own share of the normalization
-        curvature = curvature * (1 - curvature)
-    curvature = lane_sum(weights * curvature) / n_outputs
+    curvature = xp.ones(objective.shape, y.dtype)
+    if not loss.structure.quadratic:
+        curvature = loss.model_curvature(eta, y, weights, 0.0)
+        if loss.structure.relative_outputs:  # each output's own share of the normalization
+            curvature = curvature * (1 - curvature)
+        curvature = lane_sum(weights * curvature) / n_outputs
     # A response that the intercept fits perfectly leaves only rounding to measure gaps against.
     limits = xp.finfo(y.dtype)
     noise = limits.eps * (
-        lane_sum(weights * eta * eta) if loss.structure.residual_only else curvature
+        lane_sum(intercept * intercept) if loss.structure.residual_only else curvature
     )
     objective = xp.maximum(objective, xp.maximum(limits.eps**0.25 * noise, limits.tiny**0.75))
     return Problem(

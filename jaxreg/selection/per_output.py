@@ -18,7 +18,7 @@ from jaxreg.selection.choice import (
     only_converged,
 )
 from jaxreg.selection.results import CrossValidation
-from jaxreg.selection.ridge_errors import ridge_errors
+from jaxreg.selection.ridge_errors import ManyRidges
 from jaxreg.selection.validation import Validation
 from jaxreg.solvers.solution import Request, Solution
 from jaxreg.tracing import surely
@@ -96,12 +96,16 @@ def choose_for_each(
     )
 
 
+def _as_ridges(job: Validation, request: Request) -> ManyRidges | None:
+    in_numpy = not job.mode.transformed and job.data.on_cpu and job.session.asked is None
+    return ManyRidges.of(job.session.problem, request.penalty) if in_numpy else None
+
+
 def _trials(job: Validation, request: Request) -> Trials:
     """One grid point's scores, with an axis of outputs, and its reports."""
     problem, n_lams = job.session.problem, len(request.lams)
-    in_numpy = not job.mode.transformed and job.data.on_cpu and job.session.asked is None
-    plain = in_numpy and job.score.name == "mse" and job.score.built_in
-    errors = ridge_errors(problem, request.penalty, job.held_out) if plain else None
+    ridges = _as_ridges(job, request) if job.score.name == "mse" and job.score.built_in else None
+    errors = None if ridges is None else ridges.errors(job.held_out)
     if errors is not None:
         zeros = np.zeros(errors.shape[:2], np.int32)
         return Trials(errors, zeros, zeros + np.nan, zeros)
@@ -141,7 +145,8 @@ def _refit(job: Validation, requests: list[Request], point: Array, chosen: Array
         if surely(~(point == i).any()):
             continue
         own = Request(jax.tree.map(pick, request.penalty), np.array([2.0, 1]), folds=LAST_FOLD)
-        fits = job.solve(job.adapted(own._replace(polish=True)))
+        ridges = _as_ridges(job, request)
+        fits = (ridges and ridges.fits(chosen)) or job.solve(job.adapted(own._replace(polish=True)))
         job.warn(fits.status, fits.gap, fits.n_iter, own.penalty)
         if found is not None:
             coef, intercept = (

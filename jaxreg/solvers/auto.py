@@ -38,7 +38,7 @@ from jaxreg.solvers.working_set.solver import WorkingSet
 _BY_NAME = {"auto": None, "ista": ISTA(), "fista": FISTA()}
 
 _SMALL_UNKNOWNS, _SMALL_ENTRIES = 520, 2**23
-_ALWAYS_COMPILED, _COMPILED_WORK = 130**3, 2**28  # multiplications of Newton steps (batches)
+_ALWAYS_COMPILED, _COMPILED_WORK = 130**3, 1.5e8  # multiplications of Newton steps (batches)
 _UNEVEN = 30  # the ratio of the spreads of two responses
 _SPARSE = 0.1  # the density under which products beat a stored Hessian (imdb)
 _PRODUCT_SIZE = 200  # but not for working sets smaller than this, whose Hessians are cheap
@@ -114,6 +114,12 @@ def most_sharing(problem: Problem, penalty: Penalty, n_lams: int) -> float:
     per_fit = m * m * (m + 3 * n * (not problem.loss.structure.quadratic))
     n_fits = problem.n_folds * n_lams * problem.n_outputs * (problem.design.n_features + 1) / m
     return math.inf if per_fit <= _ALWAYS_COMPILED else _COMPILED_WORK / (per_fit * n_fits)
+
+
+def compact_keeps_grams(problem: Problem, most_sharing: float) -> bool:
+    """A program over a concrete tall X need not form its Grams again at every call."""
+    n, p = problem.design.matrix.shape
+    return problem.loss.structure.quadratic and most_sharing >= 1 and p <= n
 
 
 class Plan(NamedTuple):

@@ -164,5 +164,10 @@ class Session:
                 in_numpy=on_host.solve, batch_in_numpy=on_host.solve_batch, most_sharing=sharing
             )
         limits = limits_of(solver, settings)
-        problem = problem if self._set_up_in_numpy else bare(problem)
+        if not self._set_up_in_numpy:
+            problem = bare(problem)
+        elif auto.compact_keeps_grams(problem, routine.most_sharing) and not is_concrete(
+            request[:3]
+        ):
+            problem = self._with_grams
         return Solution(*routine(results, problem, penalty, start, request.lams, limits))

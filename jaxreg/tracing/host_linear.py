@@ -46,7 +46,7 @@ def _evaluate(x: Array, *, linear: HostLinear) -> Array:
         return np.stack(list(map(linear.forward, each))).reshape(result.shape)
 
     routine = Routine(
-        linear.forward if linear.takes_jax else None, run, None, 1, linear.most_sharing
+        linear.forward if linear.takes_jax else None, run, most_sharing=linear.most_sharing
     )
     return routine(jax.ShapeDtypeStruct(result.shape, result.dtype), x)
 

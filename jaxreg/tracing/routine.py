@@ -36,7 +36,7 @@ class Routine(NamedTuple):
         in_numpy: takes NumPy arrays. It runs whenever nothing is traced.
         batch_in_numpy: ``batch_in_numpy(batched, *arguments)``, where `batched` holds True for the
             leaves with a batch axis in front. It may return None, to leave the batch to a loop.
-        entries: about how many numbers `in_jax` works on at once.
+        entries: from `batched`, about how many numbers `in_jax` works on for one element.
         most_sharing: on a CPU, `in_numpy` is faster once more elements than this share the first
             leaf of the arguments. An exported program still takes `in_jax`.
     """
@@ -44,7 +44,7 @@ class Routine(NamedTuple):
     in_jax: Callable[..., Any] | None = None
     in_numpy: Callable[..., Any] | None = None
     batch_in_numpy: Callable[..., Any] | None = None
-    entries: int = 1
+    entries: Callable[[Any], int] | None = None
     most_sharing: float = 0
 
     def __call__(self, results: Any, *arguments: Any) -> Any:
@@ -104,7 +104,10 @@ class _Call:
 
     def static(self, on_cpu: bool) -> tuple[Any, Any, Any, int, Any]:
         """The arguments of `_in_jax` that are not arrays."""
-        room = (CPU_ENTRIES if on_cpu else _ACCELERATOR_ENTRIES) // self.routine.entries
+        room = CPU_ENTRIES if on_cpu else _ACCELERATOR_ENTRIES
+        if self.levels and self.routine.entries:
+            flags = map(any, zip(*(level.batched for level in self.levels), strict=True))
+            room //= self.routine.entries(jax.tree.unflatten(self.structure, flags))
         dtypes = tuple(each.dtype for each in self.results)
         return self.routine.in_jax, self.structure, self.levels, room, dtypes
 

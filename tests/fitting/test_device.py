@@ -26,7 +26,7 @@ def as_on_a_gpu(monkeypatch):
 def test_a_frame_goes_to_the_device_with_its_names(device, as_on_a_gpu):
     frame = pytest.importorskip("pandas").DataFrame(X.astype(np.float32), columns=list("abcdef"))
     fit, expected = (jr.fit(frame, y, jr.lasso(0.1), device=each) for each in (device, None))
-    assert fit.coef.devices() == {LAST} and fit.solver[0] == "FISTA"
+    assert fit.coef.devices() == {LAST} and fit.solver[0] == "DouglasRachford"
     assert fit.selected == expected.selected
     assert_allclose(fit.coef, expected.coef, atol=1e-6)
 
@@ -46,7 +46,7 @@ def test_float64_keeps_its_precision_for_a_32_bit_caller_and_under_jit(as_on_a_g
 def test_an_estimator_with_a_device_clones_fits_and_pickles(name, as_on_a_gpu):
     kind = getattr(estimators, name)
     model = pickle.loads(pickle.dumps(clone(kind(device=LAST)).fit(X, y)))
-    assert model.model_.solver[0] in ("FISTA", "Cholesky")
+    assert model.model_.solver[0] in ("DouglasRachford", "Cholesky")
     assert model.device == f"{LAST.platform}:{LAST.id}"
     assert_allclose(model.predict(X), kind().fit(X, y).predict(X), atol=1e-6)
 

@@ -97,8 +97,10 @@ def test_a_solver_matches_cvxpy_or_refuses(kind, case):
             solve(case, kind())
         return
     path = solve(case, kind())
-    first = {SemismoothNewton: "Cholesky" if case == "ridge" else "FISTA"}.get(kind, kind.__name__)
-    assert path.solver[0] == first
+    compact = {"ridge": "Cholesky"} | dict.fromkeys(["net", "bounded", "group"], "DouglasRachford")
+    assert path.solver[0] == (
+        compact.get(case, "FISTA") if kind is SemismoothNewton else kind.__name__
+    )
     assert_allclose(path.coef, expected(case), atol=2e-4)
 
 

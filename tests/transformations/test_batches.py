@@ -54,7 +54,7 @@ def engine_calls(monkeypatch):
 def test_a_small_batch_is_compiled_and_equals_a_loop(name, monkeypatch):
     monkeypatch.setattr(routine, "CPU_ENTRIES", 700)  # chunks of two, and the last overlaps
     fits, each = mapped(fitted(jr.elastic_net), name)
-    assert fits.converged.all() and fits.solver[0] == "FISTA"
+    assert fits.converged.all() and fits.solver[0] == "DouglasRachford"
     assert_allclose(fits.coef, [fitted(jr.elastic_net)(a).coef for a in each], 1e-5, 1e-6)
 
 

@@ -24,7 +24,7 @@ def solve_ridge(problem: Problem, penalty: Penalty, tol: float) -> tuple[Array, 
 
     lower = jax.lax.linalg.cholesky(system, symmetrize_input=False)
     coef = jax.scipy.linalg.cho_solve((lower, True), (by_system(problem.correlation) * mask).mT).mT
-    pivots, diagonal = ((each * identity).sum(axis=-1) for each in (lower, system))
+    pivots, diagonal = (each.diagonal(axis1=-2, axis2=-1) for each in (lower, system))
     lost = ~(pivots**2 > SMALLEST_PIVOT * diagonal).all(axis=(-2, -1))[..., None, None]
 
     def from_rows() -> Array:

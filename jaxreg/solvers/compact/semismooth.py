@@ -12,7 +12,7 @@ its prox, and correlation between columns does not slow it.
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -42,6 +42,7 @@ class Progress(NamedTuple):
     at_x: _Point
     multipliers: Array
     t: Array
+    change: Array  # the last factor that t was multiplied by
     caution: Array  # multiplies the damping, after factorizations have failed
     move: Array  # the last step
     error: Array
@@ -63,7 +64,7 @@ class Lagrangian:
 
     def minimize(self, state: State, goal: Array, most_steps: Array) -> Progress:
         """Go on from FISTA's `state`, in the lanes that are allowed any steps."""
-        x, ones = state.x, jnp.ones_like(state.step)
+        x, ones = state.x, jnp.ones(most_steps.shape)
         pull = -self._objective.gradient(x)
         shares = [pull / len(state.duals) - dual for dual in state.duals]
         multipliers = jnp.stack([*shares, pull - sum(shares)])
@@ -74,6 +75,7 @@ class Lagrangian:
             here,
             multipliers,
             _FIRST_T * ones,
+            ones,
             ones,
             0 * x,
             jnp.inf * ones,
@@ -86,7 +88,7 @@ class Lagrangian:
         def step(last: Progress) -> Progress:
             new = self._step(last, goal)
             new = new._replace(going=new.going & (new.n_steps < most_steps))
-            return where(last.going, new, last)
+            return where_going(last.going, new, last)
 
         return jax.lax.while_loop(lambda progress: progress.going.any(), step, start)
 
@@ -109,14 +111,17 @@ class Lagrangian:
         rounding = jnp.finfo(x.dtype).eps * (1 + lane_sum(effects))
         idle = jnp.where(error < last.error / 2, 0, last.idle + (error < 1e4 * rounding))
         solved = imbalance <= 0.1 * apart / t
+        # Each success in a row shrinks t by more, since the support has then been found.
+        shrinking = jnp.clip(last.change**2, 1e-3, 1 / _SHRINKING)
         change = jnp.where(
-            length < 1, jnp.minimum(length**-0.5, 10), _SHRINKING ** -solved.astype(float)
+            length < 1, jnp.minimum(length**-0.5, 10), jnp.where(solved, shrinking, 1)
         )
         return Progress(
             x,
             there,
             jnp.where(solved, there.subgradients, multipliers),
             jnp.clip(t * change, *(_CONVEX_T if self._penalty.structure.convex else _NONCONVEX_T)),
+            change,
             jnp.where(failed, 1e3 * last.caution, jnp.maximum(last.caution / 4, 1)),
             length * direction,
             error,
@@ -167,6 +172,11 @@ class Lagrangian:
         return -solved.reshape(x.shape), pivots.min(axis=(-2, -1), keepdims=True) ** 2
 
 
+def where_going(going: Array, new: Any, old: Any) -> Any:
+    """For a loop's body. A lone lane is always going there, which spares compiling the choice."""
+    return new if going.size == 1 else where(going, new, old)
+
+
 def _search(
     at: Callable[[Array], _Point],
     x: Array,
@@ -191,7 +201,7 @@ def _search(
         found = lane_sum(there.gradient * direction)
         good = (found <= -0.1 * slope) & ((found >= 0.1 * slope) | (count == 0))
         low, high = where(found < 0, ((tried, found), high), (low, (tried, found)))
-        length, point = where(going, (tried, there), (length, point))
+        length, point = where_going(going, (tried, there), (length, point))
         return count + 1, going & ~good & (count < _MAX_TRIALS), length, point, low, high
 
     zero = jnp.zeros_like(slope)

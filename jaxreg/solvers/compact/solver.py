@@ -1,26 +1,29 @@
 """The compact method as a solver object, and its settings for one request."""
 
+import dataclasses
+from typing import Any
+
 import numpy as np
 
 from jaxreg.backend import Array
 from jaxreg.losses import Loss
 from jaxreg.penalties import Penalty, lanes
-from jaxreg.problem import Problem, dense, free_features
+from jaxreg.problem import Problem, composite, dense, free_features
 from jaxreg.solvers.base import Settings, Solver
 from jaxreg.solvers.compact.method import Compact, Limits
-from jaxreg.solvers.first_order.proximal_gradient import CHECK_EVERY
 from jaxreg.solvers.first_order.solver import FISTA
 from jaxreg.solvers.solution import Solution
 from jaxreg.tracing.closures import closes_over_tracers
 from jaxreg.tracing.routine import CPU_ENTRIES, Routine
 
+_SHARING = 8
 _SLOW = 500  # iterations
 _MOST_UNKNOWNS = 4096
 _MOST_ENTRIES = 2**27
 
 
 class SemismoothNewton(Solver):
-    """FISTA with a second-order finish, compiled by JAX in float64. Ridge is a direct solve.
+    """Cheap steps with a second-order finish, compiled in float64. Ridge is a direct solve.
 
     It supports every loss and penalty, with up to 4,096 coefficients and X stored on one device.
 
@@ -57,6 +60,18 @@ class SemismoothNewton(Solver):
         return Solution(*routine(Solution.shapes(problem, slice(None), settings), *arguments))
 
 
+@dataclasses.dataclass(frozen=True)
+class Footprint:
+    """The numbers that one element of a batch works on: with Grams of its own, or without."""
+
+    own: int
+    shared: int
+
+    def __call__(self, batched: Any) -> int:
+        problem = batched[0]
+        return self.own if problem.design.matrix.values or problem.raw_weights else self.shared
+
+
 def n_unknowns(problem: Problem, penalty: Penalty) -> int:
     """The size of one linear system."""
     outputs = problem.n_outputs // dense.n_systems(problem, penalty)
@@ -89,10 +104,8 @@ def compact_routine(
         name, newton_after = "FISTA" if solver.accelerate else "ISTA", _SLOW
     elif quadratic and form and form.is_ridge:
         name = "Cholesky"
-
-    plain = len(penalty.pieces) == 1 and not any(term.structure.smooth for term in penalty.terms)
-    glides = quadratic and plain and penalty.structure.convex and not isinstance(solver, FISTA)
-    glides = glides and settings.max_iter % CHECK_EVERY == 0
+    elif quadratic and penalty.structure.convex and composite.has_one_prox(penalty):
+        name, first_steps = "DouglasRachford", 400
     # A caller who names ISTA or FISTA gets that alone, unless float32 is to be made right.
     finishes = settings.tol > 0 and not (isinstance(solver, FISTA) and settings.dtype == np.float64)
 
@@ -103,11 +116,12 @@ def compact_routine(
     method = Compact(
         name,
         first_steps,
-        glides,
         newton_after if finishes else None,
         folds.indices(problem.n_folds),
         tuple(free_features(penalty, problem).tolist()),
         settings.n_lams,
         width,
     )
-    return Routine(method, entries=width * per_lam)
+    # Elements that share a Gram matrix are multiplied by it together, which pays for more of them.
+    shared = width * per_lam // (_SHARING if name == "DouglasRachford" else 1)
+    return Routine(method, entries=Footprint(width * per_lam, max(shared, 1)))

@@ -44,14 +44,14 @@ class Composite(NamedTuple):
 
 class State(NamedTuple):
     x: Array
-    image: Array  # of x: the gradient, unless the function is `Composed`
-    previous_x: Array
-    previous_image: Array
-    residual: Array  # a subgradient of the whole objective at x
-    duals: Array  # of the pieces of a split penalty
-    kept: Array  # where no piece makes x zero
-    momentum: Array
-    step: Array
+    image: Array = None  # of x: the gradient, unless the function is `Composed`
+    previous_x: Array = None
+    previous_image: Array = None
+    residual: Array = None  # a subgradient of the whole objective at x
+    duals: Array = ()  # of the pieces of a split penalty
+    kept: Array = None  # where no piece makes x zero
+    momentum: Array = None
+    step: Array = None
 
 
 class Iteration(NamedTuple):
