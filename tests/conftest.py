@@ -35,3 +35,10 @@ def boston():
 def hitters():
     frame = pytest.importorskip("pandas").get_dummies(read("Hitters").dropna(), drop_first=True)
     return frame.drop(columns="Salary"), frame["Salary"]
+
+
+@pytest.fixture
+def usual_modes():
+    """For optax, for users' own code, and for the package's insides, which broadcast freely."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield

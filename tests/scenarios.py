@@ -140,7 +140,7 @@ class Scenario:
         return np.where(self.standardize & (spread > 1e-9), spread, 1.0)[:, None]
 
     def coef(self, fit):
-        return np.reshape(fit.coef, (self.X.shape[1], -1))
+        return np.reshape(np.asarray(fit.coef), (self.X.shape[1], -1))
 
     def eta(self, fit):
         return self.X @ self.coef(fit) + np.asarray(fit.intercept) + self.offset[:, None]

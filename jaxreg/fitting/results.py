@@ -21,6 +21,7 @@ from jaxreg.losses import Loss
 from jaxreg.solvers.solution import to_names
 from jaxreg.storage import Stored
 from jaxreg.tracing import is_concrete, is_traced
+from jaxreg.tracing.modes import lenient
 from jaxreg.typing import ArrayLike, NDArray
 
 
@@ -72,6 +73,7 @@ class _Model(Summarized, Stored):
         """
         return self._predict(X, offset, self.loss.prediction, self.reference)
 
+    @lenient()
     def predict_class(self, X: ArrayLike, offset: ArrayLike | None = None) -> NDArray:
         """The most probable label.
 
@@ -107,6 +109,7 @@ class _Model(Summarized, Stored):
         """
         return self._errors(X, y, sample_weight, offset)[0].mean(axis=-1)
 
+    @lenient()
     def r2(
         self,
         X: ArrayLike,

@@ -168,6 +168,7 @@ def test_an_unconverged_fit_has_a_nan_derivative(x64):
         assert np.isnan(jax.grad(score)(0.01))
 
 
+@pytest.mark.usefixtures("usual_modes")
 def test_a_failed_linear_solve_is_nan():
     rotation = np.array([[0.0, 1.0], [-1.0, 0.0]])
     assert np.isnan(conjugate_gradient(lambda u: u @ rotation, np.ones((1, 2)))).all()

@@ -14,7 +14,6 @@ from tqdm import tqdm
 
 import jaxreg
 from jaxreg import estimators
-from jaxreg.fitting import progress
 
 COLUMNS = dict(zip("abc", H.T, strict=True))
 LASSO = jaxreg.lasso(0.5)
@@ -125,7 +124,8 @@ def test_progress_bar_needs_a_terminal_and_an_eager_call(monkeypatch, terminal, 
     screen.isatty = lambda: terminal
     monkeypatch.setattr("sys.stderr", screen)
     at_once = {"delay": 0, "mininterval": 0, "miniters": 1}
-    monkeypatch.setattr(progress, "_Bar", lambda **options: tqdm(**options | at_once))
+    usual = tqdm.__init__
+    monkeypatch.setattr(tqdm, "__init__", lambda bar, **options: usual(bar, **options | at_once))
 
     def scores(y):
         return jaxreg.cross_validate(H, y, jaxreg.lasso, [4.0, 1.0, 0.0], cv=2).mean

@@ -81,6 +81,7 @@ def test_constant_response_gives_a_finite_grid(family):
 
 
 @pytest.mark.parametrize("family", [jaxreg.total_variation, SMOOTH["quadratic"], l1_ball])
+@pytest.mark.slow
 def test_grid_is_the_same_under_jit(family, x64):
     traced = jax.jit(lambda y: jaxreg.path(X, y, family, n_lams=4))(y)
     eager = jaxreg.path(X, y, family, n_lams=4)

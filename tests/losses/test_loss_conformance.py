@@ -38,6 +38,7 @@ def at_a_point(name):
 
 
 @pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.usefixtures("usual_modes")
 def test_derivatives_are_those_of_the_value(name):
     loss, eta, y, w = at_a_point(name)
 

@@ -186,6 +186,7 @@ def test_separable_classes_without_a_penalty_are_reported(y, solver):
     ],
 )
 @pytest.mark.parametrize("solver", ["auto", "fista"])
+@pytest.mark.slow
 def test_separable_classes_are_reported_where_the_penalty_is_flat(penalty, separating, solver):
     X, _ = correlated(60, 4)
     with pytest.warns(jr.ConvergenceWarning, match="separable"):
@@ -246,6 +247,7 @@ SCORES = [
 
 
 @pytest.mark.parametrize(("loss", "score", "metric"), SCORES)
+@pytest.mark.slow
 def test_scores_match_their_definitions(x64, loss, score, metric):
     y, splits, lams = RESPONSES.get(loss, SURVIVAL), list(KFold(3).split(X)), [5, 0.05]
     options = {"loss": loss, "cv": splits, "score": score, "sample_weight": WEIGHTS}

@@ -42,6 +42,7 @@ FOLDS = {
 
 @pytest.mark.parametrize("xp", [np, jnp])
 @pytest.mark.parametrize("name", OPERATORS)
+@pytest.mark.usefixtures("usual_modes")
 def test_products_moments_and_columns(name, xp):
     matrix, (vectors, weights) = OPERATORS[name](), rng.random((2, 3, N))
     stack = xp.asarray(vectors[None, :, None])
@@ -63,6 +64,7 @@ def problem_and_grams(matrix, X, weights):
 
 @pytest.mark.parametrize("folds", FOLDS)
 @pytest.mark.parametrize("name", ["dense", "sparse", "resident"])
+@pytest.mark.usefixtures("usual_modes")
 def test_fold_grams_are_weighted_correlations(name, folds):
     problem, expected = problem_and_grams(OPERATORS[name](), X, FOLDS[folds])
     assert_allclose(fold_grams(problem), expected, atol=1e-12)

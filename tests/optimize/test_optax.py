@@ -48,6 +48,7 @@ def test_proximal_adam_minimizes_the_loss_plus_the_penalty(penalty):
     assert_solves(train(jaxreg.proximal_adam(on_coef(penalty), DECAY)), penalty)
 
 
+@pytest.mark.usefixtures("usual_modes")
 def test_proximal_adam_without_a_penalty_is_adam():
     ours, theirs = jaxreg.proximal_adam(jaxreg.lasso(0.0), 1e-4), optax.adam(1e-4)
     np.testing.assert_allclose(train(ours)["coef"], train(theirs)["coef"], atol=1e-4)

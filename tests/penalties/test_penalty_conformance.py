@@ -256,6 +256,6 @@ def test_the_prox_of_a_constrained_split_sum_is_differentiable(x64):
     split = FAMILIES["group"](1.0) + FAMILIES["overlapping"](1.0)
 
     def probe(t):
-        return jaxreg.constrained(split, t).prox(POINT) @ np.arange(P)
+        return jaxreg.constrained(split, t).prox(POINT) @ np.arange(1.0 * P)
 
     assert_allclose(jax.grad(probe)(3.0), (probe(3 + 1e-5) - probe(3 - 1e-5)) / 2e-5, rtol=1e-5)

@@ -104,3 +104,11 @@ def test_penalty_contours(ax):
     circle, net = (curves(ax)[name] for name in penalties)
     np.testing.assert_allclose(np.hypot(*circle.T), 1)
     np.testing.assert_allclose((abs(net) / 2 + net**2 / 4).sum(axis=1), 0.75)
+
+
+def test_stability_paths_name_the_features_that_pass():
+    X = np.random.default_rng(0).standard_normal((100, 50))
+    found = jaxreg.stability_selection(X, X[:, 7] + np.sin(np.arange(100)), jaxreg.lasso)
+    lines = {line.get_label(): line for line in jaxreg.plot.stability(found).get_lines()}
+    assert [label for label in lines if not label.startswith("_")] == ["x7", "threshold"]
+    assert (lines["x7"].get_ydata() == found.paths[:, 7]).all()

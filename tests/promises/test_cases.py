@@ -130,7 +130,14 @@ def check(fit, coef, intercept):
 
 
 @pytest.mark.parametrize(
-    "entry", [through_fit, through_path, through_cv, through_jit, through_vmap, through_estimator]
+    "entry",
+    [
+        through_fit,
+        through_path,
+        through_cv,
+        through_estimator,
+        *(pytest.param(each, marks=pytest.mark.slow) for each in (through_jit, through_vmap)),
+    ],
 )
 @pytest.mark.parametrize("case", CASES)
 def test_known_answer(case, entry):

@@ -106,6 +106,7 @@ def test_the_default_huber_delta_follows_the_residuals(unit):
     assert_allclose(given.coef, fit.coef, atol=1e-8 * unit)
 
 
+@pytest.mark.slow
 def test_the_default_huber_delta_with_weights_responses_and_derivatives(x64):
     X, y, w = G[:60], CONTAMINATED[:60], np.arange(60) % 3
 
@@ -114,7 +115,7 @@ def test_the_default_huber_delta_with_weights_responses_and_derivatives(x64):
 
     assert_allclose(delta(X, y, sample_weight=w), delta(X.repeat(w, 0), y.repeat(w)), rtol=1e-6)
     assert_allclose(
-        delta(X, np.c_[y, 100 * y]).ravel(), delta(X, y) * np.array([1, 100]), rtol=1e-5
+        delta(X, np.c_[y, 100 * y]).ravel(), delta(X, y) * np.array([1.0, 100]), rtol=1e-5
     )
 
     def first(shift):
@@ -507,6 +508,7 @@ def test_a_penalty_stronger_than_the_noise_shrinks_a_default_huber_fit_as_usual(
 
 @pytest.mark.filterwarnings("ignore::jaxreg.GridEdgeWarning")
 @pytest.mark.parametrize("solver", ["auto", "fista"])
+@pytest.mark.slow
 def test_every_entry_point_gives_a_lambda_the_same_default_huber_delta(solver, x64):
     y, options = CONTAMINATED - 0.9 * (T - G[:, 0] + G[:, 1]), {"loss": "huber", "solver": solver}
     cv = jr.cross_validate(G, y, jr.lasso, n_lams=8, min_ratio=1e-3, cv=3, **options)

@@ -200,6 +200,7 @@ def test_a_containers_limit_counts(membership, folder, files, tmp_path, monkeypa
 
 
 @pytest.mark.parametrize("first", ["eager", "traced"])
+@pytest.mark.slow
 def test_32_bit_and_64_bit_uses_of_the_same_arrays_come_in_either_order(first):
     X, y, blocks = G.copy(), T.copy(), np.array([0, 0, 1, 1, 2])
     groups, scales = [0, 0, 1, 1, len(first)], np.linspace(1, 2, 5)

@@ -170,6 +170,7 @@ def test_cross_validation_equals_a_loop(seed):
 
 
 @pytest.mark.parametrize("seed", seeds(6))
+@pytest.mark.slow
 def test_vmap_equals_a_loop(seed, x64):
     # One shape, and one kind of penalty, so that more seeds compile nothing more.
     case = scenario(seed + 7_000_000, ["lasso"], shape=(50, 7))
@@ -227,6 +228,7 @@ def test_float32_beside_float64_in_either_mode_and_through_a_pickle(seed):
 
 
 @pytest.mark.parametrize("seed", seeds(5))
+@pytest.mark.slow
 def test_gradients_at_a_constant_column_match_differences(seed, x64):
     case = scenario(seed + 10_000_000, ["ridge"], shape=(50, 7)).but(
         standardize=False, fit_intercept=True

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from problems import correlated
 
@@ -36,6 +37,7 @@ def minimized():
     return jr.minimize(loss, np.zeros(20), jr.group_lasso(0.1, GROUPS), (X, y)).x
 
 
+@pytest.mark.slow
 def test_each_caller_keeps_its_own_precision():
     def run(task):
         call, wide = task

@@ -146,6 +146,7 @@ def test_a_curve_that_has_flattened_at_its_end_is_not_at_the_edge():
 
 
 @pytest.mark.parametrize("solver", ["auto", "fista"])
+@pytest.mark.slow
 def test_jit_and_vmap_equal_eager_calls(x64, solver):
     def run(X, y, solver):
         return jr.cross_validate(

@@ -54,6 +54,7 @@ HARD = {
 
 
 @pytest.mark.parametrize("name", HARD)
+@pytest.mark.slow
 def test_wide_correlated_and_badly_scaled_batches_match_the_engine(name, x64):
     (family, loss), scales = HARD[name], np.geomspace(1, 30, 30)
     data = [correlated(20, 30, correlation=0.99, seed=seed) for seed in seeds(6)]

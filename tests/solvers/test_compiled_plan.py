@@ -67,6 +67,7 @@ def test_a_grid_gives_the_answers_of_the_cpu_engine(data):
     ],
     ids=["time series", "overlapping folds", "no intercept", "a NumPy score"],
 )
+@pytest.mark.slow
 def test_grams_suit_any_folds_and_options(options):
     X, y = TALL
     assert_same_choice(X + 2, y, jr.elastic_net, **(GRID | options))
@@ -76,6 +77,7 @@ def test_nonconvex_paths_stay_on_the_branch_of_the_cpu_engine():
     assert_same_choice(*TALL, jr.mcp, grid={"gamma": [6.0, 9.0]}, cv=3, n_lams=20)
 
 
+@pytest.mark.slow
 def test_grid_points_may_differ_in_kind():
     def family(lam, free):
         return jr.lasso(lam, weights=np.arange(10) >= free) if free else jr.ridge(lam)
@@ -112,6 +114,7 @@ def test_a_job_that_cannot_fit_is_refused_before_any_iteration(rounds, monkeypat
 
 @pytest.mark.parametrize("shape", [(50, 70), (150, 10)])
 @pytest.mark.parametrize("seed", seeds(3))
+@pytest.mark.slow
 def test_float32_chooses_the_lambda_of_float64(shape, seed):
     X, y = correlated(*shape, seed=seed)
     X = ((X + 30) * np.geomspace(1e-2, 1e2, shape[1])).astype(np.float32)
@@ -124,6 +127,7 @@ def test_float32_chooses_the_lambda_of_float64(shape, seed):
     assert wide.mean[int(narrow.mean.argmin())] <= wide.mean.min() * (1 + 1e-6)
 
 
+@pytest.mark.slow
 def test_float32_converges_where_a_prox_couples_columns_of_unequal_scale():
     X, y = TALL
     X = (X * np.geomspace(0.1, 10, 10)).astype(np.float32)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 
 import jaxreg as jr
@@ -42,6 +43,7 @@ def run_example(programs):
     return outputs
 
 
+@pytest.mark.slow
 def test_the_multi_host_example_is_right_and_never_gathers_x(tmp_path, x64):
     outputs = run_example(tmp_path)
 

@@ -33,6 +33,7 @@ def on_mesh(shape, spec, *arrays, kind=AxisType.Explicit):
         ((2, 2), (60, 80), "logistic"),
     ],
 )
+@pytest.mark.slow
 def test_cross_validation_equals_that_on_one_cpu(shape, size, loss):
     X, y = correlated(*size)
     X[:, 0] += 1e6
@@ -80,6 +81,7 @@ def test_fits_predict_by_rows_and_differentiate_eagerly(set_mesh):
     assert_allclose(float(found), slope(X, y), rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_memory_falls_in_proportion_to_the_row_shards_and_gradients_hold():
     X, y = correlated(4000, 24)
 

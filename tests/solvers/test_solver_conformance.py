@@ -117,6 +117,7 @@ def test_an_inner_method_alone_matches_cvxpy(method, case, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", SUPPORTED)
+@pytest.mark.slow
 def test_a_solver_gives_the_folds_starts_and_derivatives_of_auto(kind, x64):
     loss, target = ("logistic", LABELS) if kind is ProxNewton else ("squared", y)
     family = jr.ridge if kind is Spectral else jr.elastic_net

@@ -47,6 +47,7 @@ def test_pmap_over_data_sets():
 
 @pytest.mark.parametrize("name", CALLS)
 @pytest.mark.gpu
+@pytest.mark.slow
 def test_export_with_leak_and_nan_checks(name):
     with jax.checking_leaks(), jax.debug_nans(True):
         exported = jax.export.export(jax.jit(jax.value_and_grad(CALLS[name])))(LAMS[0])
