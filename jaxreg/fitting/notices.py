@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -12,7 +13,7 @@ from jaxreg.fitting.conventions import CONVENTIONS
 from jaxreg.losses import Loss
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem, Status
-from jaxreg.tracing import is_traced
+from jaxreg.tracing import is_concrete, is_traced
 from jaxreg.tracing.batches import largest_in_batch
 
 
@@ -48,8 +49,8 @@ def warn_if_unconverged(
     """Name the cause. Under vmap one warning covers the batch; under jit nothing is known yet."""
     reports = stop_gradient((status, gap, n_iter))
     if is_traced(status):
-        reports = largest_in_batch(jnp.stack([reports[0], jnp.nan_to_num(reports[1]), reports[2]]))
-        if is_traced(reports):
+        reports = jax.tree.map(lambda each: largest_in_batch(jnp.nan_to_num(each)), reports)
+        if not is_concrete(reports):
             return
     status = np.asarray(reports[0])
     if not status.any():

@@ -18,7 +18,7 @@ import jax.numpy as jnp
 from jaxreg.backend import Array, lane_max, stop_gradient
 from jaxreg.implicit.maps import LinearMap, change_in
 from jaxreg.linalg.conjugate_gradient import conjugate_gradient
-from jaxreg.tracing.modes import lenient, loop
+from jaxreg.tracing.modes import lenient, loop, varying, varying_axes
 
 _MAX_SWEEPS = 20_000
 _MAX_DENSE = 600
@@ -117,7 +117,7 @@ def _shortest_solution(product: LinearMap, right: Array) -> Array:
 
     target = flat(right)
     if size <= _MAX_DENSE:
-        units = jnp.eye(size, dtype=right.dtype)
+        units = varying(jnp.eye(size, dtype=right.dtype), varying_axes(right))
         rows = jax.vmap(lambda e: times(jnp.broadcast_to(e, target.shape))[..., 0, :], 0, -2)(units)
         inverse = jnp.linalg.pinv(stop_gradient(rows), rtol=eps**0.75, hermitian=True)
         solved = (inverse * target).sum(axis=-1)[..., None, :]

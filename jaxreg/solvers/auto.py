@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from jaxreg import threads
@@ -99,7 +100,8 @@ def is_small(problem: Problem, penalty: Penalty) -> bool:
     """Whether dense Hessians beat FISTA's queue, which also takes longer to compile."""
     m, n = n_unknowns(problem, penalty), problem.design.n_rows
     small = m <= _SMALL_UNKNOWNS and n * m * problem.n_folds <= _SMALL_ENTRIES
-    return small and SemismoothNewton().supports(problem, penalty)
+    has_float64 = jax.default_backend() != "tpu"
+    return small and has_float64 and SemismoothNewton().supports(problem, penalty)
 
 
 def most_sharing(problem: Problem, penalty: Penalty, n_lams: int) -> float:

@@ -16,6 +16,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Primitive
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters import batching, mlir
 
 from jaxreg.forks import gate
@@ -183,7 +185,13 @@ def _lower(context: Any, *operands: Any, call: _Call) -> Any:
     plain = [jax.core.ShapedArray(each.shape, each.dtype) for each in context.avals_in]
     with jax.enable_x64(call.x64 or not by_callback), lenient():
         lowering = mlir.lower_fun(function if by_callback else compiled)
-        inner = context.replace(avals_in=plain)
+        # An export for several platforms passes the platform's index to every inner function.
+        integer = mlir.dtype_to_ir_type(jax.dtypes.canonicalize_dtype(np.int64))
+        index = [
+            stablehlo.convert(ir.RankedTensorType.get((), integer), each)
+            for each in context.dim_var_values
+        ]
+        inner = context.replace(avals_in=plain, dim_var_values=index)
         found = lowering(inner, *operands)
     context.set_tokens_out(inner.tokens_out)
     return found
