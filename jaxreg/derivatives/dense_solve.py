@@ -1,5 +1,7 @@
 """The derivative's linear system for a small problem, compiled in float64."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 
@@ -10,10 +12,15 @@ from jaxreg.problem import Problem, dense
 
 
 def invert_densely(
-    problem: Problem, x: Array, step: Array, jacobian: ProxJacobian, right: Array
+    problem: Problem, grams: Array, x: Array, step: Array, jacobian: ProxJacobian, right: Array
 ) -> Array:
     """Apply ``P S^+ P``, which is ``(I - P K)^+ P``. Off the support, that is the identity."""
-    problem, (responses, colours, blocks) = dense.densified(problem), jacobian
+    responses, colours, blocks = jacobian
+    problem = (
+        dense.densified(problem)
+        if grams is None
+        else dataclasses.replace(problem, grams=grams.sum(axis=1))
+    )
     entrywise = len(responses) == 1
     systems = problem.n_outputs if entrywise and problem.loss.structure.quadratic else 1
     root = dense.as_systems(jnp.broadcast_to(jnp.sqrt(step), x.shape), systems)

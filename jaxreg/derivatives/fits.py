@@ -56,8 +56,9 @@ def solve_differentiably(session: Session, request: Request) -> Solution:
             return _tangent_on_host(problem, penalty, in_penalty, fit, report[1], colouring, folds)
         n_colours = int(colouring[0].max()) + 1 if colouring else 0
         both = (session_for(problem).placed(problem), in_dtype(penalty, fit[0].dtype))
+        grams = session_for(problem).kept_grams(routine.most_sharing) if routine.in_jax else None
         return _tangent(
-            both, in_data + in_penalty, fit, report[1], colouring, n_colours, folds, routine
+            both, in_data + in_penalty, fit, report[1], colouring, n_colours, folds, routine, grams
         )
 
     guidance = stop_gradient((request.lams, request.start))
@@ -118,13 +119,15 @@ def _tangent(
     n_colours: int,
     folds: tuple[int, int, int],
     routine: Routine,
+    grams: Array | None,
 ) -> tuple[Array, Array]:
     def chosen(parameters: tuple[Problem, Penalty]) -> tuple[Problem, Penalty]:
         problem = _with_constant_columns(parameters[0].select(slice(*folds)))
         return problem, lanes.select(parameters[1], slice(*folds))
 
     # Under `shard_map`, JAX's linear solve needs all that it closes over to vary alike.
-    parameters, tangents, colouring = varying((parameters, tangents, colouring), varying_axes(fit))
+    given = parameters, tangents, colouring, grams
+    parameters, tangents, colouring, grams = varying(given, varying_axes(fit))
     problem, penalty = chosen(parameters)
     x = composite.join(*fit)
     metric = stop_gradient(composite.metric(problem, penalty))
@@ -140,7 +143,8 @@ def _tangent(
     def factorized(system: rule.Linearization) -> LinearMap:
         assert colouring is not None
         jacobian = ProxJacobian(_responses(system.prox, x, colouring[0], n_colours), *colouring)
-        arguments = stop_gradient((bare(problem), x, step, jacobian))
+        kept = None if grams is None else grams[slice(*folds)]
+        arguments = stop_gradient((bare(problem), kept, x, step, jacobian))
         return lambda right: routine(jax.ShapeDtypeStruct(x.shape, x.dtype), *arguments, right)
 
     invert = factorized if colouring else rule.invert_iteratively

@@ -126,7 +126,12 @@ class SupportSystem:
 
 
 def invert_on_support(
-    problem: Problem, x: np.ndarray, step: np.ndarray, jacobian: ProxJacobian, right: np.ndarray
+    problem: Problem,
+    _: Any,
+    x: np.ndarray,
+    step: np.ndarray,
+    jacobian: ProxJacobian,
+    right: np.ndarray,
 ) -> np.ndarray:
     """`right` may have a batch in front, which then shares the factorizations."""
     problem = in_double_precision(problem)
@@ -138,8 +143,8 @@ def invert_batch_on_support(batched: Any, *arguments: Any) -> np.ndarray | None:
     """For the columns of a Jacobian, and for elements that differ only in their fits."""
     if not any(jax.tree.leaves(batched[:-1])):
         return invert_on_support(*arguments)
-    problem, x, step, (responses, *colouring), right = arguments
-    _, in_x, in_step, in_jacobian, in_right = batched
+    problem, _, x, step, (responses, *colouring), right = arguments
+    _, _, in_x, in_step, in_jacobian, in_right = batched
     varies = any(jax.tree.leaves(batched[0])) or in_step or jax.tree.leaves(problem.loss)
     if varies or not (in_x and in_jacobian.responses and in_right):
         return None
@@ -149,7 +154,7 @@ def invert_batch_on_support(batched: Any, *arguments: Any) -> np.ndarray | None:
         return moved.reshape(*moved.shape[:-4], -1, *moved.shape[-2:])
 
     jacobian = ProxJacobian(as_lambdas(responses), *colouring)
-    found = invert_on_support(problem, as_lambdas(x), step, jacobian, as_lambdas(right))
+    found = invert_on_support(problem, None, as_lambdas(x), step, jacobian, as_lambdas(right))
     return found.reshape(len(found), len(x), *x.shape[2:]).swapaxes(0, 1)
 
 

@@ -115,7 +115,8 @@ def most_sharing(problem: Problem, penalty: Penalty, n_lams: int) -> float:
         return 0
     per_fit = m * m * (m + 3 * n * (not problem.loss.structure.quadratic))
     n_fits = problem.n_folds * n_lams * problem.n_outputs * (problem.design.n_features + 1) / m
-    return math.inf if per_fit <= _ALWAYS_COMPILED else _COMPILED_WORK / (per_fit * n_fits)
+    spare = _COMPILED_WORK - problem.n_folds * n * m * m / 4  # after forming the Grams
+    return math.inf if per_fit <= _ALWAYS_COMPILED else spare / (per_fit * n_fits)
 
 
 def compact_keeps_grams(problem: Problem, most_sharing: float) -> bool:

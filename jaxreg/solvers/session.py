@@ -86,6 +86,14 @@ class Session:
         small = auto.is_small(self.problem, penalty)
         return isinstance(self.compiled_solver(penalty), FISTA) and not small
 
+    def kept_grams(self, most_sharing: float) -> np.ndarray | None:
+        """The Grams that a compiled fit was given, as two parts that add up to float64's."""
+        if not (self._set_up_in_numpy and auto.compact_keeps_grams(self.problem, most_sharing)):
+            return None
+        grams = self._with_grams.grams
+        rounded = grams.astype(self.dtype)
+        return np.stack([rounded, grams - rounded], axis=1).astype(self.dtype)
+
     def limits(self, penalty: Penalty) -> tuple[float, int]:
         """The tolerance and the most iterations: the caller's, or those that suit the solver."""
         compiled = self.compiled_solver(penalty) is not None

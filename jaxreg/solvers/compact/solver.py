@@ -16,7 +16,7 @@ from jaxreg.solvers.solution import Solution
 from jaxreg.tracing.closures import closes_over_tracers
 from jaxreg.tracing.routine import CPU_ENTRIES, Routine
 
-_SHARING = 8
+_SHARING = 4
 _SLOW = 500  # iterations
 _MOST_UNKNOWNS = 4096
 _MOST_ENTRIES = 2**27
