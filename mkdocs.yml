@@ -39,6 +39,7 @@ nav:
       - penalties.md
       - losses.md
       - choosing-lambda.md
+      - batches.md
       - derivatives.md
       - tuning.md
       - minimize.md

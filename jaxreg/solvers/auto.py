@@ -38,7 +38,7 @@ from jaxreg.solvers.working_set.solver import WorkingSet
 
 _BY_NAME = {"auto": None, "ista": ISTA(), "fista": FISTA()}
 
-_SMALL_UNKNOWNS, _SMALL_ENTRIES = 520, 2**23
+_SMALL_UNKNOWNS, _SMALL_ENTRIES, _SMALL_WORK = 520, 2**23, 2e9  # beside the queue (accelerator)
 _ALWAYS_COMPILED, _COMPILED_WORK = 130**3, 1.5e8  # multiplications of Newton steps (batches)
 _UNEVEN = 30  # the ratio of the spreads of two responses
 _SPARSE = 0.1  # the density under which products beat a stored Hessian (imdb)
@@ -100,6 +100,8 @@ def is_small(problem: Problem, penalty: Penalty) -> bool:
     """Whether dense Hessians beat FISTA's queue, which also takes longer to compile."""
     m, n = n_unknowns(problem, penalty), problem.design.n_rows
     small = m <= _SMALL_UNKNOWNS and n * m * problem.n_folds <= _SMALL_ENTRIES
+    n_lams = max((leaf.shape[1] for leaf in jax.tree.leaves(penalty)), default=1)
+    small &= m**3 <= max(_ALWAYS_COMPILED, _SMALL_WORK / (problem.n_folds * n_lams))
     has_float64 = jax.default_backend() != "tpu"
     return small and has_float64 and SemismoothNewton().supports(problem, penalty)
 

@@ -30,6 +30,10 @@ from jaxreg.tracing.modes import lenient, varying, varying_axes
 CPU_ENTRIES, _ACCELERATOR_ENTRIES = 2**17, 2**27
 
 
+def entries_at_once(on_cpu: bool) -> int:
+    return CPU_ENTRIES if on_cpu else _ACCELERATOR_ENTRIES
+
+
 class Routine(NamedTuple):
     """One function in up to three forms.
 
@@ -106,7 +110,7 @@ class _Call:
 
     def static(self, on_cpu: bool) -> tuple[Any, Any, Any, int, Any]:
         """The arguments of `_in_jax` that are not arrays."""
-        room = CPU_ENTRIES if on_cpu else _ACCELERATOR_ENTRIES
+        room = entries_at_once(on_cpu)
         if self.levels and self.routine.entries:
             flags = map(any, zip(*(level.batched for level in self.levels), strict=True))
             room //= self.routine.entries(jax.tree.unflatten(self.structure, flags))

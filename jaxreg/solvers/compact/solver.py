@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxreg.backend import Array
@@ -14,7 +15,7 @@ from jaxreg.solvers.compact.method import Compact, Limits
 from jaxreg.solvers.first_order.solver import FISTA
 from jaxreg.solvers.solution import Solution
 from jaxreg.tracing.closures import closes_over_tracers
-from jaxreg.tracing.routine import CPU_ENTRIES, Routine
+from jaxreg.tracing.routine import Routine, entries_at_once
 
 _SHARING = 4
 _SLOW = 500  # iterations
@@ -110,8 +111,9 @@ def compact_routine(
     finishes = settings.tol > 0 and not (isinstance(solver, FISTA) and settings.dtype == np.float64)
 
     per_lam = entries_per_lam(problem, penalty)
+    room = entries_at_once(jax.default_backend() == "cpu")
     # A nonconvex fit must start from the one before it, to stay on one branch of solutions.
-    width = max(CPU_ENTRIES // per_lam, 1) if penalty.structure.convex else 1
+    width = max(room // per_lam, 1) if penalty.structure.convex else 1
     width = -(-settings.n_lams // -(-settings.n_lams // width))
     method = Compact(
         name,
