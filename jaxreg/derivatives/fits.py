@@ -34,13 +34,13 @@ _MAX_PROBE_ENTRIES = 2**24
 
 def solve_differentiably(session: Session, request: Request) -> Solution:
     # JAX keeps these functions, so they must not hold the caller's tracers.
-    session_for, options = session.detached(), request[3:6]
+    session_for = session.detached()
+    blank = request._replace(penalty=None, lams=None, start=None, loss=None)  # type: ignore[arg-type]
 
     def solve(parameters: Any) -> tuple[Any, Any]:
-        problem, penalty, guidance = parameters
-        solution = session_for(problem).solve(
-            problem, Request._make([penalty, *guidance, *options, None])
-        )
+        problem, penalty, (lams, start) = parameters
+        filled = blank._replace(penalty=penalty, lams=lams, start=start)
+        solution = session_for(problem).solve(problem, filled)
         return solution[:2], solution.arrays[2:]
 
     def tangent(parameters: Any, fit: Any, report: Any, tangents: list[Array | None]) -> Any:
@@ -50,7 +50,7 @@ def solve_differentiably(session: Session, request: Request) -> Solution:
         routine = _linear_solve(session_for(problem), penalty, fit[0].shape[1])
         colouring = _colouring(penalty, fit[0]) if routine.in_jax or routine.in_numpy else None
         concrete = is_concrete((problem, penalty, fit))
-        folds = options[0].indices(problem.n_folds)
+        folds = blank.folds.indices(problem.n_folds)
         fixed_data = namespace(problem.y) is np and all(each is None for each in in_data)
         if colouring and concrete and fixed_data and routine.in_numpy:
             return _tangent_on_host(problem, penalty, in_penalty, fit, report[1], colouring, folds)

@@ -53,8 +53,10 @@ class LinearModel(Restorable, BaseEstimator):
 
     def __sklearn_clone__(self) -> Self:
         """Nor can it be copied."""
-        anywhere = copy.copy(self).set_params(device=None)
-        return BaseEstimator.__sklearn_clone__(anywhere).set_params(device=self.device)
+        anywhere = copy.copy(self)
+        anywhere.device = None
+        cloned = BaseEstimator.__sklearn_clone__(anywhere)
+        return cloned if self.device is None else cloned.set_params(device=self.device)
 
     def _checked(self, X: Any, y: Any = "no_validation", *others: Any, reset: bool = True) -> list:
         """X, y and the `others` that have a value for each row."""

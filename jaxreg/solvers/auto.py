@@ -16,7 +16,7 @@ from jaxreg.penalties import Penalty
 from jaxreg.penalties.on_host import can_run_on_host
 from jaxreg.problem import Problem
 from jaxreg.solvers.base import Solver
-from jaxreg.solvers.compact.solver import SemismoothNewton, n_unknowns
+from jaxreg.solvers.compact.solver import SemismoothNewton, entries_per_lam, n_unknowns
 from jaxreg.solvers.first_order.sizes import Sizes
 from jaxreg.solvers.first_order.solver import FISTA, ISTA
 from jaxreg.solvers.lasso_path.solver import BlockPivoting
@@ -102,8 +102,16 @@ def is_small(problem: Problem, penalty: Penalty) -> bool:
     small = m <= _SMALL_UNKNOWNS and n * m * problem.n_folds <= _SMALL_ENTRIES
     n_lams = max((leaf.shape[1] for leaf in jax.tree.leaves(penalty)), default=1)
     small &= m**3 <= max(_ALWAYS_COMPILED, _SMALL_WORK / (problem.n_folds * n_lams))
+    small &= entries_per_lam(problem, penalty) <= 4 * _SMALL_ENTRIES
     has_float64 = jax.default_backend() != "tpu"
     return small and has_float64 and SemismoothNewton().supports(problem, penalty)
+
+
+def is_compact(solver: Solver, problem: Problem, penalty: Penalty) -> bool:
+    """Whether the small problems' program stands in for `solver`. It never does for a subclass."""
+    if type(solver) in (FISTA, ISTA):
+        return is_small(problem, penalty)
+    return type(solver) is SemismoothNewton
 
 
 def most_sharing(problem: Problem, penalty: Penalty, n_lams: int) -> float:

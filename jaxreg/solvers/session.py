@@ -83,8 +83,8 @@ class Session:
 
     def uses_queue(self, penalty: Penalty) -> bool:
         """Whether FISTA's queue solves it, in the precision of X."""
-        small = auto.is_small(self.problem, penalty)
-        return isinstance(self.compiled_solver(penalty), FISTA) and not small
+        solver = self.compiled_solver(penalty)
+        return solver is not None and not auto.is_compact(solver, self.problem, penalty)
 
     def kept_grams(self, most_sharing: float) -> np.ndarray | None:
         """The Grams that a compiled fit was given, as two parts that add up to float64's."""
@@ -109,7 +109,8 @@ class Session:
         """The same paths in the same order, joined where solving them together is faster."""
         if len(requests) == 1 or not self.uses_queue(requests[0].penalty):
             return requests
-        return joined_paths(requests, self.problem, self.sizes)
+        joins = isinstance(self.compiled_solver(requests[0].penalty), FISTA)
+        return joined_paths(requests, self.problem, self.sizes) if joins else requests
 
     def solve_in_groups(
         self, request: Request, digest: Callable[[np.ndarray, Solution], R]
@@ -155,18 +156,14 @@ class Session:
         # Neither the tracers of `request` nor this session's may outlive the trace.
         penalty, folds, settings = request.penalty, request.folds, self._settings(request)
         start = request.start and Solution(*request.start[:2])
+        traced = not is_concrete((problem, penalty, start, request.lams))
         routine, results = Routine(), Solution.shapes(problem, folds, settings)
         if solver or (self.asked is None and SemismoothNewton().supports(problem, penalty)):
             routine = compact_routine(solver, problem, penalty, folds, settings)
         if solver is None:
             # Compiled code may run on several threads at once, so it cannot share the caches.
-            at_once = self._set_up_in_numpy and is_concrete((problem, request[:3]))
-            on_host = OnHost(
-                self.asked,
-                folds,
-                settings._replace(positions=None),
-                self._engine if at_once else None,
-            )
+            engine = self._engine if self._set_up_in_numpy and not traced else None
+            on_host = OnHost(self.asked, folds, settings._replace(positions=None), engine)
             sharing = auto.most_sharing(problem, penalty, settings.n_lams) if routine.in_jax else 0
             routine = routine._replace(
                 in_numpy=on_host.solve, batch_in_numpy=on_host.solve_batch, most_sharing=sharing
@@ -174,8 +171,6 @@ class Session:
         limits = limits_of(solver, settings)
         if not self._set_up_in_numpy:
             problem = bare(problem)
-        elif auto.compact_keeps_grams(problem, routine.most_sharing) and not is_concrete(
-            request[:3]
-        ):
+        elif traced and auto.compact_keeps_grams(problem, routine.most_sharing):
             problem = self._with_grams
         return Solution(*routine(results, problem, penalty, start, request.lams, limits))

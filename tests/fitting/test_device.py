@@ -58,3 +58,11 @@ def test_what_cannot_be_placed_is_refused(as_on_a_gpu):
         jr.fit(X, y, jr.lasso(0.1), device=0)
     with pytest.raises(ValueError, match="device needs a dense X"):
         jr.fit(scipy.sparse.csr_array(X), y, jr.lasso(0.1), device=LAST)
+
+
+def test_a_subclass_without_the_keyword_still_clones():
+    class Mild(estimators.Lasso):
+        def __init__(self, alpha=0.1):
+            super().__init__(alpha)
+
+    assert_allclose(clone(Mild()).fit(X, y).coef_, jr.fit(X, y, jr.lasso(0.1)).coef)

@@ -83,3 +83,13 @@ def test_ridge_at_zero_is_the_shortest_fit_and_follows_powers_of_a_year(x64):
         fit = jax.jit(lambda lam, family=family: jr.fit(powers, y, family(lam)))(0.0)
         assert fit.converged == np.allclose(fit.predict(powers), best, atol=1e-4)
         assert fit.converged or family is jr.lasso
+
+
+def test_a_subclass_of_a_compiled_solver_runs_its_own_solve():
+    class Doubling(jr.solvers.SemismoothNewton):
+        def solve(self, problem, penalty, init, settings):
+            return super().solve(problem, 2 * penalty, init, settings)
+
+    X, y = correlated(30, 4)
+    fit = jr.fit(X, y, jr.ridge(0.1), solver=Doubling())
+    assert_allclose(fit.coef, jr.fit(X, y, jr.ridge(0.2)).coef)

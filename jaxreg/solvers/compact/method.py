@@ -107,14 +107,8 @@ class Compact:
         objective = Objective(problem, penalty, np.array(self.free, int), self.name != "ISTA")
         state = objective.iteration.begin(x) if resolvent is None else State(x)
         fits = _Fits(x, zero + jnp.nan, zero + Status.UNFINISHED, zero, zero)
-        first = _Round(
-            0,
-            state,
-            fits,
-            zero + jnp.inf,
-            zero + limits.aim,
-            zero < limits.max_iter,
-        )
+        going = zero < limits.max_iter
+        first = _Round(0, state, fits, zero + jnp.inf, zero + limits.aim, going)
         one_round = functools.partial(self._round, objective, resolvent, limits)
         return jax.lax.while_loop(lambda last: last.going.any(), one_round, first).fits
 

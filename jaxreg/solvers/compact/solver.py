@@ -17,8 +17,8 @@ from jaxreg.solvers.solution import Solution
 from jaxreg.tracing.closures import closes_over_tracers
 from jaxreg.tracing.routine import Routine, entries_at_once
 
-_SHARING = 4
-_SLOW = 500  # iterations
+_SHARING = 4  # times as many elements in a chunk, where they share a Gram matrix
+_SLOW = 500  # iterations, after which a float32 fit by ISTA or FISTA gets Newton steps
 _MOST_UNKNOWNS = 4096
 _MOST_ENTRIES = 2**27
 
@@ -46,9 +46,8 @@ class SemismoothNewton(Solver):
 
         # A user's function is traced again when the program is lowered, too late for its tracers.
         def values(loss: Loss, penalty: Penalty, coef: Array, y: Array) -> tuple[Array, Array]:
-            return loss.value(
-                coef[..., :1] + 0 * y[:1], y, 1 + 0 * y[None, None, :1]
-            ), penalty.value(coef)
+            eta, weights = coef[..., :1] + 0 * y[:1], 1 + 0 * y[None, None, :1]
+            return loss.value(eta, y, weights), penalty.value(coef)
 
         coef = np.zeros((1, 1, problem.n_outputs, matrix.shape[1]), np.float32)
         return not closes_over_tracers(values, problem.loss, penalty, coef, problem.y)

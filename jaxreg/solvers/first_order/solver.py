@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -47,6 +47,7 @@ class FISTA(Solver):
 
     compiled = True
     accelerate: ClassVar[bool] = True
+    step_size: Any = None
 
     def __init__(self, step_size: Scalar | None = None) -> None:
         self.step_size = step_size if step_size is None else number(step_size, "step_size")
