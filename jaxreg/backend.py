@@ -45,7 +45,27 @@ def static(**options: Any) -> Any:
 def pytree(cls: type[T]) -> type[T]:
     """Make a class a frozen dataclass that JAX transformations see through."""
     frozen = dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
-    return jax.tree_util.register_dataclass(frozen)
+    fields = dataclasses.fields(frozen)  # type: ignore[arg-type]
+    fixed = [field.name for field in fields if field.metadata.get("static")]
+    data = [field.name for field in fields if field.name not in fixed]
+
+    # `register_dataclass` makes two classes with equally many fields compare as one structure, so
+    # that `jit` can run a lasso's program for a ridge. Here the class is part of the structure.
+    def flatten(self: Any) -> tuple[list[Any], Any]:
+        values = [getattr(self, name) for name in data]
+        return values, (cls, *[getattr(self, name) for name in fixed])
+
+    def with_keys(self: Any) -> tuple[list[Any], Any]:
+        values, structure = flatten(self)
+        return list(zip(map(jax.tree_util.GetAttrKey, data), values, strict=True)), structure
+
+    def unflatten(structure: Any, values: Any) -> T:
+        self = object.__new__(cls)
+        vars(self).update(zip(fixed + data, (*structure[1:], *values), strict=True))
+        return self
+
+    jax.tree_util.register_pytree_with_keys(frozen, with_keys, unflatten, flatten)
+    return frozen
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field, static))

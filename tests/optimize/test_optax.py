@@ -37,6 +37,7 @@ def assert_solves(params, penalty):
 
 
 @pytest.mark.parametrize("momentum", [0.0, 0.5])
+@pytest.mark.usefixtures("usual_modes")
 def test_sgd_minimizes_the_loss_plus_the_penalty_times_one_minus_momentum(momentum):
     prox = jaxreg.proximal_step(on_coef(jaxreg.lasso(0.4)), DECAY)
     params = train(optax.chain(optax.sgd(DECAY, momentum), prox))

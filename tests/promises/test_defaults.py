@@ -544,3 +544,11 @@ def test_a_reported_delta_for_each_response_can_be_given_back():
     fit = jr.fit(G, Y, jr.lasso(1e-3), loss="huber")
     again = jr.fit(G, Y, jr.lasso(1e-3), loss=jr.losses.huber(fit.loss.delta))
     assert_allclose(again.coef, fit.coef, rtol=1e-6, atol=1e-8)
+
+
+def test_penalties_of_different_kinds_never_share_a_structure():
+    """Or `jit` could reuse one's program for the other, and a path could swap them."""
+    for pair in ((jr.lasso(1.0), jr.ridge(1.0)), (jr.mcp(1.0), jr.scad(1.0))):
+        assert jax.tree.structure(pair[0]) != jax.tree.structure(pair[1])
+    with pytest.raises(ValueError, match="same kind of penalty"):
+        jr.path(G, T, lambda lam: (jr.lasso if lam > 0.5 else jr.ridge)(lam), [1.0, 0.1])
