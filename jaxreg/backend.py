@@ -11,6 +11,7 @@ the loss's negative gradient in the coefficients, which at a solution the penalt
 
 import abc
 import dataclasses
+import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
@@ -48,12 +49,13 @@ def pytree(cls: type[T]) -> type[T]:
     fields = dataclasses.fields(frozen)  # type: ignore[arg-type]
     fixed = [field.name for field in fields if field.metadata.get("static")]
     data = [field.name for field in fields if field.name not in fixed]
+    read = operator.attrgetter(*data, *fixed, "__class__", "__class__")  # two always give a tuple
 
     # `register_dataclass` makes two classes with equally many fields compare as one structure, so
     # that `jit` can run a lasso's program for a ridge. Here the class is part of the structure.
-    def flatten(self: Any) -> tuple[list[Any], Any]:
-        values = [getattr(self, name) for name in data]
-        return values, (cls, *[getattr(self, name) for name in fixed])
+    def flatten(self: Any) -> tuple[Any, Any]:
+        values = read(self)
+        return values[: len(data)], values[len(data) :]
 
     def with_keys(self: Any) -> tuple[list[Any], Any]:
         values, structure = flatten(self)
@@ -61,7 +63,7 @@ def pytree(cls: type[T]) -> type[T]:
 
     def unflatten(structure: Any, values: Any) -> T:
         self = object.__new__(cls)
-        vars(self).update(zip(fixed + data, (*structure[1:], *values), strict=True))
+        vars(self).update(zip(data + fixed, (*values, *structure), strict=False))
         return self
 
     jax.tree_util.register_pytree_with_keys(frozen, with_keys, unflatten, flatten)
