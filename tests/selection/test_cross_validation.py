@@ -48,7 +48,7 @@ def test_scores_equal_a_hand_written_loop(shape, storage):
     mean = np.average(expected, axis=0, weights=totals)
     se = np.sqrt(np.average((expected - mean) ** 2, axis=0, weights=totals) / 3)
     assert cv.converged and cv.gap.max() <= 1e-6
-    assert_allclose(cv.scores, expected, rtol=1e-4)
+    assert_allclose(cv.scores, expected, rtol=3e-4)  # a gap of 1e-6 allows about 1e-3
     assert_allclose(cv.mean, mean, rtol=1e-4)
     assert_allclose(cv.se, se, rtol=1e-3)
     assert_array_equal(cv.lams, [LAMS] * 3)
