@@ -58,10 +58,10 @@ class OnHost(NamedTuple):
         problem, penalty, start, positions, _ = jax.tree.map(
             lambda flag, differs, a: a[0] if flag and not differs else a, batched, varies, arguments
         )
-        in_problem, in_penalty, in_start, in_positions, _ = varies
+        in_problem, in_penalty, _, in_positions, _ = varies
         if in_positions or _any((in_problem.design.matrix, in_problem.loss, in_problem.offset)):
             return None
-        batch = _Batch(self, size, problem, penalty, in_penalty, start, in_start, positions)
+        batch = _Batch(self, size, problem, penalty, in_penalty, start, positions)
         if in_problem.y:
             found = None if in_problem.raw_weights else batch.as_responses()
         elif in_problem.raw_weights:
@@ -84,7 +84,6 @@ class _Batch(NamedTuple):
     penalty: Penalty
     in_penalty: Any
     start: Solution | None
-    in_start: Any
     positions: Array
 
     def _joined(self, tree: Any, varies: Any, axis: int, length: int) -> Any:

@@ -63,7 +63,7 @@ class Lagrangian:
         self._size, self._unit = jnp.sqrt(self._diagonal), jnp.sqrt(2 * problem.null_objective)
 
     def minimize(self, state: State, goal: Array, most_steps: Array) -> Progress:
-        """Go on from FISTA's `state`, in the lanes that are allowed any steps."""
+        """Go on from a first-order `state`, in the lanes that are allowed any steps."""
         x, ones = state.x, jnp.ones(most_steps.shape)
         pull = -self._objective.gradient(x)
         shares = [pull / len(state.duals) - dual for dual in state.duals]
