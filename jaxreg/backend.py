@@ -12,7 +12,7 @@ the loss's negative gradient in the coefficients, which at a solution the penalt
 import abc
 import dataclasses
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar, dataclass_transform
 
 import jax
@@ -190,3 +190,8 @@ def as_floats(tree: T, xp: Any, dtype: Any) -> T:
 def in_dtype(tree: T, dtype: Any) -> T:
     """Convert the floating-point leaves to `dtype`, each where it is."""
     return jax.tree.map(lambda leaf: as_floats(leaf, namespace(leaf), dtype), tree)
+
+
+def concatenated(parts: Sequence[T], axis: int = 0) -> T:
+    """Join pytrees of arrays, leaf by leaf."""
+    return jax.tree.map(lambda *leaves: namespace(*leaves).concatenate(leaves, axis), *parts)

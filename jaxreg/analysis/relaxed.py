@@ -10,13 +10,12 @@ from jaxreg.fitting.job import LAST_FOLD
 from jaxreg.fitting.options import explains_keywords, options_among
 from jaxreg.fitting.paths import choose_lams, path_request, solving_order
 from jaxreg.fitting.precision import computation
-from jaxreg.fitting.results import Fit, Path
 from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, lasso, ridge
 from jaxreg.penalties.l2 import L2
-from jaxreg.selection.choice import Trials, check_some_exist, choose
+from jaxreg.selection.choice import Chosen, check_some_exist, choose
 from jaxreg.selection.results import CrossValidation
-from jaxreg.selection.validation import Validation
+from jaxreg.selection.validation import Trials, Validation
 from jaxreg.solvers.base import Solver
 from jaxreg.solvers.solution import Request, Solution
 from jaxreg.typing import ArrayLike, Device, Folds, ScoreLike
@@ -99,10 +98,12 @@ def relaxed_lasso(
         check_some_exist(status, job.data.loss, no_refit)
         job.warn(status, gap, n_iter, request.penalty)
 
-        def refit(point: int, lowest: Array, simplest: Array) -> tuple[Path, Fit, Fit]:
+        def refit(point: Array, lowest: Array, simplest: Array) -> Chosen:
             solution = Solution.concatenate([each.select(lams=[point]) for each in refits], axis=1)
             path = job.as_path(solution._replace(status=status[-1:, point]), lams[order])
-            return path[back], path[lowest], path[simplest]
+            return Chosen(
+                {"ridge_lam": strengths[point].item()}, path[back], path[lowest], path[simplest]
+            )
 
         axes, grids = {"ridge_lam": strengths.tolist()}, np.tile(lams[order], (len(strengths), 1))
         trials = Trials(scores, status, gap, n_iter.astype(int))

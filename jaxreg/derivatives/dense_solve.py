@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jaxreg.backend import Array, matmul, only_where
-from jaxreg.derivatives.support_solve import ProxJacobian
 from jaxreg.linalg.cholesky import SMALLEST_PIVOT
+from jaxreg.penalties.jacobian import ProxJacobian
 from jaxreg.problem import Problem, dense
 
 
@@ -15,24 +15,21 @@ def invert_densely(
     problem: Problem, grams: Array, x: Array, step: Array, jacobian: ProxJacobian, right: Array
 ) -> Array:
     """Apply ``P S^+ P``, which is ``(I - P K)^+ P``. Off the support, that is the identity."""
-    responses, colours, blocks = jacobian
     problem = (
         dense.densified(problem)
         if grams is None
         else dataclasses.replace(problem, grams=grams.sum(axis=1))
     )
-    entrywise = len(responses) == 1
+    entrywise = len(jacobian.responses) == 1
     systems = problem.n_outputs if entrywise and problem.loss.structure.quadratic else 1
     root = dense.as_systems(jnp.broadcast_to(jnp.sqrt(step), x.shape), systems)
     hessian = root * dense.loss_hessian(problem, x, systems) * root.mT
     identity, column = jnp.eye(hessian.shape[-1]), dense.as_systems(right, systems)
     if entrywise:
-        prox = dense.as_systems(responses[0], systems)
+        prox = dense.as_systems(jacobian.responses[0], systems)
         system, column = (1 - prox) * identity + prox * hessian, prox * column
     else:
-        labels = jnp.tile(blocks, problem.n_outputs)
-        prox = jnp.moveaxis(dense.as_systems(responses, 1)[colours.ravel(), ..., 0], 0, -1)
-        prox = prox * (labels[:, None] == labels)
+        prox = jacobian.added_to(0 * identity)
         system, column = identity - prox + matmul(prox, hessian), matmul(prox, column)
 
     factors = jax.scipy.linalg.lu_factor(system)

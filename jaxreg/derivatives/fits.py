@@ -4,21 +4,19 @@ import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array, as_floats, in_dtype, namespace, stop_gradient
 from jaxreg.derivatives.dense_solve import invert_densely
 from jaxreg.derivatives.on_host import FixedPoint
 from jaxreg.derivatives.support_solve import (
-    ProxJacobian,
     invert_batch_on_support,
     invert_on_support,
-    probes,
 )
 from jaxreg.implicit import rule
 from jaxreg.implicit.maps import LinearMap, change_in
 from jaxreg.penalties import Penalty, lanes
+from jaxreg.penalties.jacobian import Colouring, ProxJacobian
 from jaxreg.problem import Problem, Status, composite
 from jaxreg.problem.problem import bare
 from jaxreg.solvers import auto
@@ -47,16 +45,17 @@ def solve_differentiably(session: Session, request: Request) -> Solution:
         problem, penalty, _ = parameters
         n_data, n_numbers = len(jax.tree.leaves(problem)), len(jax.tree.leaves(penalty))
         in_data, in_penalty = tangents[:n_data], tangents[n_data : n_data + n_numbers]
-        routine = _linear_solve(session_for(problem), penalty, fit[0].shape[1])
+        session = session_for(problem)
+        routine = _linear_solve(session, penalty, fit[0].shape[1])
         colouring = _colouring(penalty, fit[0]) if routine.in_jax or routine.in_numpy else None
         concrete = is_concrete((problem, penalty, fit))
         folds = blank.folds.indices(problem.n_folds)
         fixed_data = namespace(problem.y) is np and all(each is None for each in in_data)
         if colouring and concrete and fixed_data and routine.in_numpy:
             return _tangent_on_host(problem, penalty, in_penalty, fit, report[1], colouring, folds)
-        n_colours = int(colouring[0].max()) + 1 if colouring else 0
-        both = (session_for(problem).placed(problem), in_dtype(penalty, fit[0].dtype))
-        grams = session_for(problem).kept_grams(routine.most_sharing) if routine.in_jax else None
+        n_colours = colouring.n_colours if colouring else 0
+        both = (session.placed(problem), in_dtype(penalty, fit[0].dtype))
+        grams = session.kept_grams(routine.most_sharing) if routine.in_jax else None
         return _tangent(
             both, in_data + in_penalty, fit, report[1], colouring, n_colours, folds, routine, grams
         )
@@ -92,21 +91,12 @@ def _with_constant_columns(problem: Problem) -> Problem:
     return problem.with_design(problem.design.with_constant_columns(problem.design.mean == 0))
 
 
-def _colouring(penalty: Penalty, coef: Array) -> tuple[np.ndarray, np.ndarray] | None:
-    """Colours and blocks that reveal the prox's Jacobian, if factorizing is possible."""
+def _colouring(penalty: Penalty, coef: Array) -> Colouring | None:
+    """None if the prox's Jacobian cannot be factorized."""
     if not composite.has_one_prox(penalty):
         return None
-    blocks = np.concatenate([penalty.blocks(coef.shape[-1]), [-1]])
-    colours = probes(blocks, coef.shape[-2], penalty.structure.coupling == "entry")
-    return (colours, blocks) if colours.max() * coef.size <= _MAX_PROBE_ENTRIES else None
-
-
-def _responses(prox: LinearMap, like: Array, colours: Array, n_colours: int) -> Array:
-    def respond(colour: Array) -> Array:
-        probe = jnp.broadcast_to(colours == colour, like.shape).astype(like.dtype)
-        return prox(varying(probe, varying_axes(like)))
-
-    return jax.vmap(respond)(jnp.arange(n_colours))
+    colouring = Colouring.of(penalty, coef.shape, intercept=True)
+    return colouring if (colouring.n_colours - 1) * coef.size <= _MAX_PROBE_ENTRIES else None
 
 
 @functools.partial(jax.jit, static_argnums=(5, 6, 7))
@@ -115,7 +105,7 @@ def _tangent(
     tangents: list[Array | None],
     fit: tuple[Array, Array],
     status: Array,
-    colouring: tuple[Array, Array] | None,
+    colouring: Colouring | None,
     n_colours: int,
     folds: tuple[int, int, int],
     routine: Routine,
@@ -142,7 +132,7 @@ def _tangent(
 
     def factorized(system: rule.Linearization) -> LinearMap:
         assert colouring is not None
-        jacobian = ProxJacobian(_responses(system.prox, x, colouring[0], n_colours), *colouring)
+        jacobian = ProxJacobian.probed(system.prox, x, colouring, n_colours)
         kept = None if grams is None else grams[slice(*folds)]
         arguments = stop_gradient((bare(problem), kept, x, step, jacobian))
         return lambda right: routine(jax.ShapeDtypeStruct(x.shape, x.dtype), *arguments, right)
@@ -158,18 +148,18 @@ def _tangent_on_host(
     tangents: list[Array | None],
     fit: tuple[Array, Array],
     status: Array,
-    colouring: tuple[np.ndarray, np.ndarray],
+    colouring: Colouring,
     folds: tuple[int, int, int],
 ) -> tuple[Array, Array]:
     """The same rule for a first derivative in the penalty outside `jit`. X stays in NumPy."""
-    dtype, (colours, blocks), status = fit[0].dtype, colouring, np.asarray(status)
+    dtype, status = fit[0].dtype, np.asarray(status)
     penalty, (coef, intercept) = as_floats(penalty, np, dtype), as_floats(fit, np, float)
     fixed = FixedPoint(problem.select(slice(*folds)), penalty, coef, intercept, dtype)
     point, step = fixed.point.astype(dtype), fixed.step.astype(dtype)
     with eagerly():  # a caller's jit would otherwise stage even this concrete call
-        n_colours = int(colours.max()) + 1
-        responses = _prox_responses(penalty, point, step, colours[:, :-1], n_colours, folds)
-    inverse = fixed.linearize(ProxJacobian(responses, colours, blocks), status == Status.CONVERGED)
+        own = Colouring(colouring.colours[:, :-1], None)
+        responses = _prox_responses(penalty, point, step, own, colouring.n_colours, folds)
+    inverse = fixed.linearize(ProxJacobian(responses, *colouring), status == Status.CONVERGED)
     return _part(inverse(_prox_change(penalty, tangents, point, step, folds)))
 
 
@@ -178,10 +168,10 @@ _part = jax.jit(composite.part)
 
 @functools.partial(jax.jit, static_argnums=(4, 5))
 def _prox_responses(
-    penalty: Penalty, point: Array, step: Array, colours: Array, n_colours: int, folds: Any
+    penalty: Penalty, point: Array, step: Array, colouring: Colouring, n_colours: int, folds: Any
 ) -> Array:
     _, prox = jax.linearize(lanes.select(penalty, slice(*folds)).proximal_map(step), point)
-    return _responses(prox, point, colours, n_colours)
+    return ProxJacobian.probed(prox, point, colouring, n_colours).responses
 
 
 @functools.partial(jax.jit, static_argnums=4)

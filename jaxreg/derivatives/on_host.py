@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from jaxreg.backend import Array
-from jaxreg.derivatives.support_solve import ProxJacobian, SupportSystem
+from jaxreg.derivatives.support_solve import SupportSystem
 from jaxreg.implicit import rule
 from jaxreg.penalties import Penalty
+from jaxreg.penalties.jacobian import ProxJacobian
 from jaxreg.problem import Problem, composite
 from jaxreg.tracing.host_linear import HostLinear
 

@@ -2,35 +2,18 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
 import scipy
 
+from jaxreg.penalties.jacobian import ProxJacobian
 from jaxreg.problem import Problem, composite
 from jaxreg.problem.newton import hessian
 from jaxreg.problem.problem import in_double_precision
 
 Solve: TypeAlias = Callable[[np.ndarray], np.ndarray]
-
-
-class ProxJacobian(NamedTuple):
-    """A block-diagonal Jacobian. ``responses[c]`` is its product with the entries of colour c."""
-
-    responses: np.ndarray
-    colours: np.ndarray
-    blocks: np.ndarray
-
-
-def probes(blocks: np.ndarray, n_outputs: int, entrywise: bool) -> np.ndarray:
-    """Colours for the entries of a (outputs, features) array, all distinct within a block."""
-    if entrywise:
-        return np.zeros((n_outputs, len(blocks)), int)
-    order = np.argsort(blocks, kind="stable")
-    rank = np.empty_like(order)
-    rank[order] = np.arange(len(blocks)) - np.searchsorted(blocks[order], blocks[order])
-    return rank * n_outputs + np.arange(n_outputs)[:, None]
 
 
 class SupportSystem:
@@ -39,7 +22,7 @@ class SupportSystem:
     def __init__(
         self, problem: Problem, eta: np.ndarray, step: np.ndarray, jacobian: ProxJacobian
     ) -> None:
-        self._problem = in_double_precision(problem)
+        self._problem = problem
         self._root = np.sqrt(np.asarray(step, float))
         self._jacobian = jacobian
         self._eta = np.asarray(eta, float)

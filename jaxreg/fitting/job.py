@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -129,28 +129,34 @@ class Job:
         coefs = self._pilots.coefs(unweighted(1.0), self.solve)
         return lambda lam: with_weights(unweighted(lam), coefs)
 
-    def solve(self, request: Request, compact: bool = False) -> Solution:
-        """Solve differentiably. `compact` lets one fold's solution leave out unused features."""
-        request = self.started(request)
-        if self.mode.transformed:
-            solution = solve_differentiably(self.session, request)
-        else:
-            p = self.data.matrix.shape[1]
-            parts = self.session.solve_in_groups(
-                request, lambda _, part: part if compact else part.over_all_features(p)
-            )
-            solution = self.fetched(Solution.concatenate(parts))
-        return self.tidied(solution, request.penalty, request.folds)
+    def solve_in_groups(
+        self, request: Request, digest: Callable[[np.ndarray, Solution], T]
+    ) -> list[T]:
+        """Solve differentiably, and pass each group of folds and its solution through `digest`.
 
-    def fetched(self, solution: Solution) -> Solution:
-        """A concrete solution in NumPy, like the problem."""
-        on_host = namespace(solution.coef) is np
-        return solution if on_host else in_dtype(to_host(solution), self.problem.dtype)
+        This is where eager and traced calls part. Under a transformation, all folds are one group.
+        """
+        request = self.started(request)
+        if not self.mode.transformed:
+            return self.session.solve_in_groups(request, digest)
+        folds = np.arange(self.session.problem.n_folds)[request.folds]
+        return [digest(folds, solve_differentiably(self.session, request))]
+
+    def solve(self, request: Request, compact: bool = False) -> Solution:
+        """`compact` lets one fold's solution leave out unused features."""
+        p = self.data.matrix.shape[1]
+        parts = self.solve_in_groups(
+            request, lambda _, part: part if compact else part.over_all_features(p)
+        )
+        return self.tidied(Solution.concatenate(parts), request.penalty, request.folds)
 
     def deliver(self, result: T) -> T:
         return self.mode.deliver(result, self.data.result_dtype, self.data.home)
 
     def tidied(self, solution: Solution, penalty: Penalty, folds: slice) -> Solution:
+        """With exact zeros, and in the problem's kind of array."""
+        if namespace(solution.coef) is not namespace(self.problem.y):
+            solution = in_dtype(to_host(solution), self.problem.dtype)
         tol = self.session.limits(penalty)[0]
         return with_exact_zeros(solution, self.problem, penalty, folds, tol)
 

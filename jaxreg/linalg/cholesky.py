@@ -1,13 +1,35 @@
-"""Inverses of stacks of positive definite matrices, by the blocked Cholesky factorization.
+"""Stacks of positive definite systems, by the Cholesky factorization.
 
 With A = L L', the inverse is V' V for V = inv(L) (Golub and Van Loan, 2013, section 4.2).
 """
 
+import contextlib
+
+import jax
 import numpy as np
+import scipy
+
+from jaxreg.backend import Array, namespace
 
 _PANEL = 32
 
 SMALLEST_PIVOT = 1e-8  # as a share of a Gram matrix's scale; a smaller one has under eight digits
+
+
+def solve_positive(matrices: Array, right: Array) -> tuple[Array, Array]:
+    """The solutions for the columns of `right`, and the pivots. Both are NaN where it fails."""
+    if namespace(matrices, right) is not np:
+        lower = jax.lax.linalg.cholesky(matrices, symmetrize_input=False)
+        return jax.scipy.linalg.cho_solve((lower, True), right), lower.diagonal(
+            axis1=-2, axis2=-1
+        ) ** 2
+    solved, pivots = np.full(right.shape, np.nan), np.full(matrices.shape[:-1], np.nan)
+    for i in np.ndindex(matrices.shape[:-2]):
+        with contextlib.suppress(np.linalg.LinAlgError):
+            upper = np.linalg.cholesky(matrices[i]).T
+            solved[i] = scipy.linalg.cho_solve((upper, False), right[i], check_finite=False)
+            pivots[i] = upper.diagonal() ** 2
+    return solved, pivots
 
 
 def inverse_cholesky(matrices: np.ndarray) -> np.ndarray:

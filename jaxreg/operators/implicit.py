@@ -11,7 +11,7 @@ from jaxreg.backend import Array, as_floats, in_dtype, namespace, static
 from jaxreg.operators.base import Operator
 from jaxreg.operators.matrix import Matrix
 from jaxreg.tracing import eagerly, is_concrete, is_traced
-from jaxreg.tracing.closures import call_detached
+from jaxreg.tracing.closures import call_compiled
 
 
 class ImplicitMatrix(Matrix):
@@ -73,10 +73,7 @@ class ImplicitMatrix(Matrix):
 
     def _apply(self, method: Callable[..., Any], vectors: Array) -> Any:
         if namespace(vectors) is not np or not is_concrete(self.operator):
-            return _compiled(method, as_floats(self.operator, jnp, vectors.dtype), vectors)
+            return call_compiled(method, as_floats(self.operator, jnp, vectors.dtype), vectors)
         with eagerly():
-            result = _compiled(method, *in_dtype((self.operator, vectors * 1.0), self.dtype))
+            result = call_compiled(method, *in_dtype((self.operator, vectors * 1.0), self.dtype))
         return jax.tree.map(np.array, result)
-
-
-_compiled = jax.jit(call_detached, static_argnums=0)

@@ -100,10 +100,8 @@ class Matrix(Operator):
         """``X' diag(weights) X`` for nonnegative weights, of shape (rows,) or (folds, rows)."""
         raise NotImplementedError
 
-    def grams(
-        self, parts: Sequence[Part], mixes: np.ndarray, mean: Array, gain: Array, base: Array = 0.0
-    ) -> Array:
-        """For each fold f, ``base + sum_c mixes[f, c] * gram(parts[c])``, centred and scaled.
+    def grams(self, parts: Sequence[Part], mixes: np.ndarray, mean: Array, gain: Array) -> Array:
+        """For each fold f, ``sum_c mixes[f, c] * gram(parts[c])``, centred and scaled.
 
         `mean` and `gain` have shape (folds, 1, features).
         """
@@ -111,15 +109,14 @@ class Matrix(Operator):
         n_threads = threads.available() if self.cost * p > _THREADED_PRODUCTS else 1
 
         def of_part(part: Part) -> np.ndarray:
-            if not len(part.rows):
-                return np.zeros((p, p))
             return (self if len(part.rows) == n else self.take_rows(part.rows)).gram(part.weights)
 
-        grams, batch = base, max(_GRAM_ENTRIES // p**2, n_threads)
+        grams: Any = None
+        batch = max(_GRAM_ENTRIES // p**2, n_threads)
         for first in range(0, len(parts), batch):
             own = np.stack(threads.run(of_part, parts[first : first + batch], n_threads))
             mixed = np.tensordot(mixes[:, first : first + batch], own, 1)
-            grams = np.add(mixed, grams, out=mixed) if np.ndim(grams) else mixed
+            grams = np.add(mixed, grams, out=mixed) if first else mixed
         for gram, centre, unit in zip(grams, mean, gain, strict=True):
             gram -= centre.T * centre
             gram *= unit

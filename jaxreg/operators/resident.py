@@ -47,14 +47,12 @@ class ResidentMatrix(DenseMatrix):
         with eagerly():
             return type(self)(_subtract(self.values, centre)), centre
 
-    def grams(
-        self, parts: Sequence[Part], mixes: np.ndarray, mean: Array, gain: Array, base: Array = 0.0
-    ) -> Array:
+    def grams(self, parts: Sequence[Part], mixes: np.ndarray, mean: Array, gain: Array) -> Array:
         rows, roots, owners = _in_pieces(parts, self.shape[0], self.placement.n_row_shards)
         roots, mixes, mean, gain = in_dtype((roots, mixes.T[owners], mean, gain), self.dtype)
         with eagerly():
             pieces = self.placement.put((rows, roots), rows=True)
-            return _grams(self.values, *pieces, mixes, mean, gain, base)
+            return _grams(self.values, *pieces, mixes, mean, gain)
 
     def to_dense(self) -> Array:
         return to_host(self.values)
@@ -110,7 +108,7 @@ def _in_pieces(parts: Sequence[Part], n: int, n_shards: int) -> tuple[np.ndarray
 
 @program
 def _grams(
-    values: Array, rows: Array, roots: Array, mixes: Array, mean: Array, gain: Array, base: Array
+    values: Array, rows: Array, roots: Array, mixes: Array, mean: Array, gain: Array
 ) -> Array:
     p = values.shape[1]
     shards = values.reshape(rows.shape[-1], -1, p)
@@ -121,9 +119,7 @@ def _grams(
         block = (own * roots.T[..., None]).reshape(-1, p)
         return grams + mix[:, None, None] * matmul(block.T, block), None
 
-    grams = jax.lax.scan(
-        add, jnp.full((len(mean), p, p), base, values.dtype), (rows, roots, mixes)
-    )[0]
+    grams = jax.lax.scan(add, jnp.zeros((len(mean), p, p), values.dtype), (rows, roots, mixes))[0]
     return (grams - mean.mT * mean) * (gain.mT * gain)
 
 

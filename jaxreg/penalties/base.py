@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from jaxreg.backend import Array, Extensible, lane_max, namespace
+from jaxreg.penalties.envelope import Envelope, of_any_prox, of_coordinatewise
 from jaxreg.penalties.parameters import check_length, in_column_order, number
 from jaxreg.penalties.printing import written
 from jaxreg.penalties.structure import Coordinatewise, Structure
@@ -70,9 +71,12 @@ class Penalty(Extensible, Restorable):
         """Its rates and bounds, if it is made of lasso, ridge and bounds alone."""
         return None
 
-    def group_norms(self) -> tuple[Array, Array] | None:
-        """Each feature's group and each group's multiplier, if it is a sum of groups' norms."""
-        return None
+    def envelope(self, v: Array, step: Array) -> Envelope:
+        """Its Moreau envelope at `v`. By default JAX differentiates the prox for the Hessian."""
+        proximal, form = self.proximal_map(step), self.coordinatewise()
+        if form is None:
+            return of_any_prox(proximal, v, step)
+        return of_coordinatewise(form, v, proximal(v), step)
 
     # Optional: screening.
 

@@ -24,7 +24,9 @@ class Box(Penalty):
 
     kind = "box"
     # Its gap is the residual times the distance to the bounds, however far they are.
-    structure = ENTRYWISE._replace(constrains=True, tight_gap=False, of_magnitudes=False)
+    structure = ENTRYWISE._replace(
+        constrains=True, has_envelope=True, tight_gap=False, of_magnitudes=False
+    )
 
     def value(self, coef: Array) -> Array:
         xp = namespace(coef, self.lower, self.upper)

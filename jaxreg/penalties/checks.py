@@ -9,7 +9,7 @@ from jaxreg.penalties import lanes
 from jaxreg.penalties.base import Penalty
 from jaxreg.penalties.structure import COUPLINGS, Structure
 from jaxreg.tracing import is_transformed
-from jaxreg.tracing.closures import call_detached, trace
+from jaxreg.tracing.closures import call_compiled, trace
 
 _STEPS = np.geomspace(1e-2, 1e2, 5).reshape(-1, 1, 1, 1)
 _NEARBY = np.array([1, 0.8, 1.25]).reshape(1, -1, 1, 1)
@@ -50,7 +50,7 @@ def _check_lanes(term: Penalty, shape: tuple[int, int]) -> None:
 def _check_prox(term: Penalty, shape: tuple[int, int]) -> None:
     term = term.replace(strength=np.full((1, 1, 1, 1), 0.3)) if hasattr(term, "strength") else term
     v = np.random.RandomState(0).standard_normal(shape)
-    if _compiled(_is_beaten, *as_floats((term, v), np, np.float64)):
+    if call_compiled(_is_beaten, *as_floats((term, v), np, np.float64)):
         raise ValueError(
             f"the prox of {type(term).__name__} does not agree with its value: it must minimize "
             "step * value(b) + ||b - v||**2 / 2, but its result for another step is lower"
@@ -64,6 +64,3 @@ def _is_beaten(term: Penalty, v: Array) -> Array:
     cost, distance = _STEPS * term.value(points), lane_sum((points - v) ** 2) / 2
     slack = 1e-2 * distance + 1e-5 * abs(cost) + 1e-10  # the prox may be iterative, or in float32
     return ((cost + distance - slack)[:, :1] > cost + distance).any()
-
-
-_compiled = jax.jit(call_detached, static_argnums=0)

@@ -9,6 +9,7 @@ import numpy as np
 from jaxreg.backend import Array, lane_sum, namespace, ratio, root, static
 from jaxreg.penalties import partition
 from jaxreg.penalties.base import Norm, Penalty, ProximalMap, over_threshold
+from jaxreg.penalties.envelope import Envelope
 from jaxreg.penalties.parameters import (
     check_length,
     is_by_name,
@@ -33,7 +34,9 @@ class GroupNorm(Norm):
 
     @property
     def structure(self) -> Structure:
-        return ENTRYWISE._replace(coupling="group", selects=True, needs_shape=self.groups is None)
+        return ENTRYWISE._replace(
+            coupling="group", selects=True, has_envelope=True, needs_shape=self.groups is None
+        )
 
     @functools.cached_property
     def _grouping(self) -> Grouping:
@@ -75,12 +78,23 @@ class GroupNorm(Norm):
         rates = ratio(weighted(self.strength, self.weights), self._norms(coef))
         return self._grouping.spread(namespace(rates).nan_to_num(rates, posinf=0.0))
 
-    def group_norms(self) -> tuple[Array, Array]:
-        labels = self.groups.labels if self.fold_labels is None else self.fold_labels
-        return labels, weighted(self.strength, self.weights)
+    def envelope(self, v: Array, step: Array) -> Envelope:
+        """Its gradient is ``v / step``, projected on a ball for each group."""
+        grouping, push = self._grouping, v / step
+        radii, norms = weighted(self.strength, self.weights), self._norms(push)
+        outside = (norms > radii) | (radii == 0)
+        share = namespace(v).where(outside, ratio(radii, norms), 1)
+        kept, radial = grouping.spread(share), push * grouping.spread(ratio(outside * 1.0, norms))
+
+        def hessian(u: Array) -> Array:
+            return kept / step * (u - radial * grouping.spread(grouping.total(radial * u)))
+
+        return Envelope(v * (1 - kept), kept * push, hessian)
 
     def blocks(self, n_features: int) -> np.ndarray:
-        return self.groups.labels
+        if self.fold_labels is None:
+            return self.groups.labels
+        return self.fold_labels.reshape(n_features)  # which only one fold's penalty has
 
     def block_mean(self, values: Array) -> Array:
         if values.shape[-1] == 1:

@@ -13,7 +13,7 @@ class L1(Norm):
     weights: Array = per_feature(default=1.0)
 
     kind = "l1"
-    structure = ENTRYWISE._replace(selects=True)
+    structure = ENTRYWISE._replace(selects=True, has_envelope=True)
 
     def value(self, coef: Array) -> Array:
         return lane_sum(weighted_cost(self.strength, self.weights, abs(coef)))

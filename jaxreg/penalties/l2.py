@@ -13,7 +13,7 @@ class L2(Penalty):
     weights: Array = per_feature(default=1.0)
 
     kind = "ridge"
-    structure = ENTRYWISE
+    structure = ENTRYWISE._replace(has_envelope=True)
 
     def value(self, coef: Array) -> Array:
         return lane_sum(weighted_cost(self.strength, self.weights, coef * coef)) / 2

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.backend import Array, namespace
+from jaxreg.backend import Array, T, namespace
 from jaxreg.penalties.base import Penalty, all_of
 from jaxreg.penalties.l1 import L1
 from jaxreg.penalties.l2 import L2
@@ -84,11 +84,11 @@ def is_plain_net(penalty: Any) -> bool:
     )
 
 
-def select(penalty: Penalty, folds: Any = slice(None), lams: Any = slice(None)) -> Penalty:
-    """Pick folds and lambdas, each by a slice or an index array."""
+def select(tree: T, folds: Any = slice(None), lams: Any = slice(None)) -> T:
+    """Pick folds and lambdas of a penalty or of arrays, each by a slice or an index array."""
 
     def pick(leaf: Array) -> Array:
         leaf = leaf if leaf.shape[0] == 1 else leaf[folds]
         return leaf if leaf.shape[1] == 1 else leaf[:, lams]
 
-    return jax.tree.map(pick, penalty)
+    return jax.tree.map(pick, tree)

@@ -16,7 +16,7 @@ from jaxreg.backend import Array, static
 from jaxreg.penalties.base import Penalty, ProximalMap
 from jaxreg.penalties.structure import Structure
 from jaxreg.tracing import eagerly
-from jaxreg.tracing.closures import call_detached
+from jaxreg.tracing.closures import call_compiled
 
 _TINY_STEP = 1e-9  # as a share of a usual one; short enough for the penalty to look linear
 _OVERSHOOT = 8.0
@@ -98,11 +98,8 @@ class OnHost(Penalty):
 
         wide = list(map(among_all, arrays, (0.0, 1.0)))  # a point, and perhaps its steps
         with jax.enable_x64(True), eagerly():
-            result = _compiled(method, *jax.tree.map(in_a_row, (self.inner, *wide)))
+            result = call_compiled(method, *jax.tree.map(in_a_row, (self.inner, *wide)))
         return jax.tree.map(lambda a: np.asarray(a)[:count].reshape(*lanes, *a.shape[2:]), result)
-
-
-_compiled = jax.jit(call_detached, static_argnums=0)
 
 
 def _value(penalty: Penalty, coef: Array) -> Array:

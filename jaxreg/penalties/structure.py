@@ -31,6 +31,7 @@ class Structure(NamedTuple):
         of_magnitudes: it sees only each coefficient's size, so its prox keeps a complex phase.
         needs_shape: it uses an array's rows or order, which joining a pytree's leaves would lose.
         adds_over_leaves: acting on several arrays one by one is the same as acting on all.
+        has_envelope: `envelope` is a closed form, which NumPy can compute.
 
     Examples:
         >>> jaxreg.mcp(0.1).structure.convex
@@ -50,6 +51,7 @@ class Structure(NamedTuple):
     of_magnitudes: bool = False
     needs_shape: bool = False
     adds_over_leaves: bool = True
+    has_envelope: bool = False
 
     @property
     def rearrangeable(self) -> bool:

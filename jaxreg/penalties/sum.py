@@ -13,6 +13,7 @@ from jaxreg.penalties.base import Penalty, ProximalMap, all_of
 from jaxreg.penalties.bounds import Box, check_room
 from jaxreg.penalties.chains import chain_dual_points, in_turn, kkt_ratio_in_turn
 from jaxreg.penalties.composition import exact_chain
+from jaxreg.penalties.envelope import Envelope, chained, of_coordinatewise
 from jaxreg.penalties.l2 import L2
 from jaxreg.penalties.structure import Coordinatewise, Structure, of_sum
 
@@ -64,14 +65,29 @@ class Sum(Penalty):
         return sum(term.value(coef) for term in self.terms)
 
     def proximal_map(self, step: Array) -> ProximalMap:
+        kept, step, rest = self._folded(step)
+        maps = [term.proximal_map(step) for term in rest]
+        return in_turn(maps if kept is None else [lambda v: kept * v, *maps])
+
+    def envelope(self, v: Array, step: Array) -> Envelope:
+        if self.coordinatewise() or not self.structure.has_envelope:
+            return super().envelope(v, step)
+        kept, short, rest = self._folded(step)
+        ridge = Coordinatewise(l2=coordinatewise_part(self).l2)
+        found = of_coordinatewise(ridge, v, v if kept is None else kept * v, step)
+        for term in rest:
+            found = chained(found, step, term.envelope(found.point, short), short / step)
+        return found
+
+    def _folded(self, step: Array) -> tuple[Array | None, Array, list[Penalty]]:
+        """Ridge terms only shrink the point and the step that the other terms then see."""
         rates, rest = self._ridge_and_rest()
         if rates is None:
-            return in_turn([term.proximal_map(step) for term in rest])
+            return None, step, rest
         xp = namespace(step, rates)
         excluded = xp.isinf(rates)
         shrink = 1 / (1 + step * xp.where(excluded, 0, rates))
-        kept = xp.where(excluded, 0, shrink)
-        return in_turn([lambda v: kept * v, *(term.proximal_map(step * shrink) for term in rest)])
+        return xp.where(excluded, 0, shrink), step * shrink, rest
 
     def kkt_ratio(self, neg_grad: Array, step: Array) -> Array:
         rest = self._ridge_and_rest()[1]

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from jaxreg.backend import Array, namespace
 from jaxreg.penalties import Penalty, lasso
+from jaxreg.penalties.envelope import Envelope
 from jaxreg.problem.problem import Problem
 
 
@@ -52,6 +53,13 @@ def gradient(problem: Problem, penalty: Penalty, x: Array) -> Array:
 def proximal(penalty: Penalty, x: Array, step: Array) -> Array:
     coef, intercept = part(x)
     return join(penalty.proximal_map(part(step)[0])(coef), intercept)
+
+
+def envelope(penalty: Penalty, x: Array, step: Array) -> Envelope:
+    point, gradient, hessian = penalty.envelope(part(x)[0], part(step)[0])
+    return Envelope(
+        join(point, part(x)[1]), join(gradient, 0.0), lambda u: join(hessian(part(u)[0]), 0.0)
+    )
 
 
 def diagonal(problem: Problem, penalty: Penalty) -> Array:

@@ -6,16 +6,17 @@ another.
 """
 
 import dataclasses
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, matmul
+from jaxreg.backend import Array
 from jaxreg.operators import DenseMatrix
 from jaxreg.penalties import Penalty
+from jaxreg.penalties.jacobian import Colouring, ProxJacobian
 from jaxreg.problem import composite
+from jaxreg.problem.grams import with_correlation, with_grams
 from jaxreg.problem.newton import hessian
 from jaxreg.problem.problem import Problem, in_double_precision
 
@@ -27,11 +28,7 @@ def densified(problem: Problem) -> Problem:
     problem = in_double_precision(problem)
     if not problem.loss.structure.quadratic or problem.grams is not None:
         return problem
-    design = problem.design
-    root = jnp.sqrt(problem.weights)
-    columns, target = design.columns() * root, (problem.y - problem.null_intercept) * root
-    grams, correlation = matmul(columns, columns.mT)[:, 0], matmul(columns, target.mT).mT
-    return dataclasses.replace(problem, grams=grams, correlation=correlation)
+    return with_grams(with_correlation(problem))
 
 
 def n_systems(problem: Problem, penalty: Penalty) -> int:
@@ -52,18 +49,16 @@ def loss_hessian(problem: Problem, x: Array, systems: int) -> Array:
     return hessian(problem.loss, *at, columns, np.repeat(np.arange(k), q))[:, :, None] + pinned
 
 
-def matrix_of(linear: Callable[[Array], Array], like: Array, systems: int, diagonal: bool) -> Array:
-    """A linear map of each lane's coefficients, laid out as a Hessian is."""
-    m = like.shape[-2] * like.shape[-1] // systems
-    identity = jnp.eye(m, dtype=like.dtype)
-    if diagonal:
-        return as_systems(linear(jnp.ones_like(like)), systems) * identity
-
-    def column(unit: Array) -> Array:
-        image = linear(jnp.broadcast_to(unit.reshape(like.shape[-2:]), like.shape))
-        return as_systems(image, 1)[..., 0]
-
-    return jax.vmap(column, out_axes=-1)(identity)
+def smooth_hessian(problem: Problem, penalty: Penalty, x: Array) -> Array:
+    """That of the loss and of the terms that join it."""
+    total = loss_hessian(problem, x, n_systems(problem, penalty))
+    if not any(term.structure.smooth for term in penalty.terms):
+        return total
+    colouring = Colouring.of(penalty, composite.part(x)[0].shape, True)
+    _, linear = jax.linearize(
+        lambda x: composite.join(composite.smooth_gradient(penalty, x[..., :-1]), 0.0), x
+    )
+    return ProxJacobian.probed(linear, x, colouring, colouring.n_colours).added_to(total)
 
 
 def as_systems(x: Array, systems: int) -> Array:

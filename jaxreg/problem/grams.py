@@ -8,7 +8,7 @@ import dataclasses
 
 import numpy as np
 
-from jaxreg.backend import Array, ratio
+from jaxreg.backend import Array, matmul, namespace, ratio
 from jaxreg.operators.matrix import Part
 from jaxreg.problem.problem import Problem
 
@@ -18,6 +18,9 @@ _ROWS_PER_CLASS = 20  # with fewer, as among bootstrap samples, each fold's own 
 def fold_grams(problem: Problem) -> Array:
     """The Grams of the design's columns, of shape (folds, features, features), where X is."""
     design, weights = problem.design, problem.raw_weights
+    if namespace(weights) is not np:  # compiled code cannot sort rows into classes
+        columns = design.columns() * problem.weights**0.5
+        return matmul(columns, columns.mT)[:, 0]
     parts, shares = _classes(weights)
     mixes = shares / weights.sum(axis=1, keepdims=True)
     return design.matrix.grams(parts, mixes, design.mean[:, 0], design.gain[:, 0])
@@ -31,43 +34,6 @@ def with_correlation(problem: Problem) -> Problem:
 
 def with_grams(problem: Problem) -> Problem:
     return dataclasses.replace(problem, grams=fold_grams(problem))
-
-
-class SharedGram:
-    """For working sets: the Gram of all rows is kept, and a fold takes away its held-out rows."""
-
-    def __init__(self, problem: Problem) -> None:
-        self._problem, self._columns = problem, np.zeros(0, int)
-
-    def include(self, features: np.ndarray) -> bool:
-        """Prepare for each fold's `features`, or say that they have too little in common."""
-        matrix, wanted = self._problem.design.matrix, np.unique(features)
-        if not np.isin(wanted, self._columns).all():
-            if 2 * len(wanted) ** 2 > len(features) * features.shape[1] ** 2:
-                return False
-            p = matrix.shape[1]
-            nearly_all = p * p < min(
-                4 * len(wanted) ** 2, 2 * matrix.cost
-            )  # then form it only once
-            self._columns = np.arange(p) if nearly_all else wanted
-            self._weights = self._problem.raw_weights.max(axis=0)
-            matrix = matrix if len(self._columns) == p else matrix.take_columns(wanted)
-            self._gram = matrix.gram(self._weights)
-        return True
-
-    def of_fold(self, fold: int, features: np.ndarray) -> np.ndarray:
-        problem, own = self._problem.select([fold]), self._columns.searchsorted(features)
-        design, weights = problem.design.take(features), problem.raw_weights[0]
-        held_out, total = self._weights - weights, weights.sum()
-        parts = [Part(np.flatnonzero(held_out), held_out[held_out > 0])]
-        moments, whole = (
-            (design.mean[:, 0], design.gain[:, 0]),
-            self._gram[own].take(own, 1) / total,
-        )
-        gram = design.matrix.grams(parts, np.full((1, 1), -1 / total), *moments, base=whole)[0]
-        if np.allclose(gram.diagonal(), design.variance.ravel(), rtol=1e-12, atol=0):
-            return gram
-        return fold_grams(problem.with_design(design))[0]  # a held-out outlier made it cancel
 
 
 def _classes(weights: np.ndarray) -> tuple[list[Part], np.ndarray]:

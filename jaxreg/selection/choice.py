@@ -4,17 +4,14 @@ import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-
 from jaxreg.backend import Array, namespace, ratio
 from jaxreg.fitting.notices import why_unbounded
 from jaxreg.fitting.results import Fit, Path
 from jaxreg.losses import Loss
 from jaxreg.problem import Status
 from jaxreg.selection.results import CrossValidation
-from jaxreg.selection.validation import Validation
-from jaxreg.tracing import is_traced, surely
+from jaxreg.selection.validation import Trials, Validation
+from jaxreg.tracing import surely
 
 # Looking beyond the grid is worth advising only for more than this share of a standard error.
 _NEGLIGIBLE_GAIN = 0.01
@@ -25,13 +22,11 @@ _NO_FIT = (
 )
 
 
-class Trials(NamedTuple):
-    """Shape (folds, grid points, lambdas), from the strongest lambda to the weakest."""
-
-    scores: Array
-    status: Array  # this and the rest include the fold of all rows
-    gap: Array
-    n_iter: Array
+class Chosen(NamedTuple):
+    best_params: dict[str, Any]
+    path: Path | None
+    best: Fit
+    best_1se: Fit
 
 
 def grid_points(axes: dict[str, list[Any]]) -> list[dict[str, Any]]:
@@ -44,44 +39,38 @@ def choose(
     lams: Array,
     back: Array,
     trials: Trials,
-    refit: Callable[[int, Array, Array], tuple[Path, Fit, Fit]],
+    refit: Callable[[Array, Array, Array], Chosen],
 ) -> CrossValidation:
     """Pick the best of `trials`, whose `lams` have shape (grid points, lambdas).
 
-    `back` puts lambdas in the caller's order. ``refit(point, i, j)`` gives a grid point's path on
-    all rows in that order, and its fits at the lambdas i and j.
+    `back` puts lambdas in the caller's order. ``refit(point, i, j)`` fits all rows at that grid
+    point's lambdas i and j. Where the scores have an axis of outputs, so has each choice.
     """
-    points = grid_points(axes)
     mean, se = job.summarize(trials.scores)
     loss = -mean if job.score.greater_is_better else mean
     check_some_exist(trials.status, job.data.loss)
     loss = only_converged(loss, ~trials.status.any(axis=0))
     point, lowest, simplest = best_lanes(loss, se)
-    if is_traced(point):  # the best point is not known yet, so every point is refitted
-        options = [(each, *refit(i, lowest, simplest)) for i, each in enumerate(points)]
-        chosen = jax.tree.map(lambda *leaves: jnp.stack(leaves)[point], *options)
-    else:
-        chosen = (points[int(point)], *refit(int(point), lowest, simplest))
-    best_params, path, best, best_1se = chosen
+    chosen, xp, apart = refit(point, lowest, simplest), namespace(loss), loss.ndim == 3
 
-    def on_grid(values: Array) -> Array:
-        return values[..., back].reshape(*values.shape[:-2], *map(len, axes.values()), -1)
+    def on_grid(values: Array, of_outputs: bool = False) -> Array:
+        shaped = values[..., back].reshape(*values.shape[:-2], *map(len, axes.values()), -1)
+        return xp.moveaxis(shaped, values.ndim - 3, -1) if of_outputs else shaped
 
+    own = (xp.arange(len(loss)), point) if apart else point
+    at_edge = is_at_edge(lams[point].T, loss[own].T, se[own].T, lowest)
     return CrossValidation(
         lams=on_grid(lams),
-        mean=on_grid(mean),
-        se=on_grid(se),
-        scores=on_grid(trials.scores),
+        mean=on_grid(mean, apart),
+        se=on_grid(se, apart),
+        scores=on_grid(trials.scores, apart),
         gap=on_grid(job.mode.reported(trials.gap.max(axis=0))),
         n_iter=on_grid(trials.n_iter.sum(axis=0)),
-        best_params=best_params,
         lam_min=lams[point, lowest],
         lam_1se=lams[point, simplest],
-        best=best,
-        best_1se=best_1se,
-        path=path,
-        converged=~trials.status.any() & best.converged & best_1se.converged,
-        at_edge=is_at_edge(lams[point], loss[point], se[point], lowest) & (best.coef != 0).any(),
+        **chosen._asdict(),
+        converged=~trials.status.any() & chosen.best.converged & chosen.best_1se.converged,
+        at_edge=at_edge & (chosen.best.coef != 0).any(axis=0 if apart else None),
         grid_values=tuple(axes.values()),
         grid_names=tuple(axes),
         score_name=job.score.name,

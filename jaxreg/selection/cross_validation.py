@@ -1,9 +1,10 @@
 """Cross-validating a path, or one penalty."""
 
 import functools
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -15,14 +16,14 @@ from jaxreg.fitting.notices import warn
 from jaxreg.fitting.options import explains_keywords, options_among
 from jaxreg.fitting.paths import choose_lams, path_request, solving_order
 from jaxreg.fitting.precision import computation
-from jaxreg.fitting.results import Fit, Path
+from jaxreg.fitting.results import Fit
 from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, Penalty
-from jaxreg.selection.choice import Trials, choose, grid_points
-from jaxreg.selection.per_output import check_separable, choose_for_each, deepened
+from jaxreg.selection.choice import Chosen, choose, grid_points
+from jaxreg.selection.per_output import check_separable, deepened, refit_each, trials_of_each
 from jaxreg.selection.results import CrossValidation
 from jaxreg.selection.scores import is_score_function
-from jaxreg.selection.validation import Validation
+from jaxreg.selection.validation import Trials, Validation
 from jaxreg.solvers.base import Solver
 from jaxreg.solvers.solution import Request, Solution
 from jaxreg.tracing import is_traced, surely
@@ -39,16 +40,6 @@ class GridEdgeWarning(UserWarning):
         >>> bool(cv.at_edge)
         True
     """
-
-
-class _Curve(NamedTuple):
-    """One grid point's results, from the strongest lambda to the weakest."""
-
-    scores: Array
-    status: Array
-    gap: Array
-    n_iter: Array
-    all_rows: Solution
 
 
 @on_automatic_axes
@@ -137,26 +128,17 @@ def cross_validate(
         order, back = solving_order(job, families[0], grids[0])
         grids = [each[order] for each in grids]
         requests = [path_request(job, *each) for each in zip(families, grids, strict=True)]
-        if per_output:
-            result = choose_for_each(job, axes, xp.stack(grids), back, requests)
-            # Among many responses, some are noise, for which the strongest lambda is right.
-            at_top = result.lam_min >= xp.stack(grids)[:, 0].min()
-            if surely(result.at_edge.all() | (result.at_edge & ~at_top).any()):
-                _warn_of_edge(bool(at_top.all()), lams is None, " for some responses")
-            return job.deliver(result)
         with job.progress(len(points) * len(order)):
-            curves = _curves(job, requests)
-        fields = list(zip(*curves, strict=True))[:4]
-        trials = Trials._make(xp.stack(field, axis=1) for field in fields)
-
-        def refit(i: int, *chosen: Array) -> tuple[Path, Fit, Fit]:
-            return _refit(job, families[i], grids[i], curves[i].all_rows, back, *chosen)
-
+            if per_output:
+                curves = [trials_of_each(job, request) for request in requests]
+                refit = functools.partial(refit_each, job, requests, points)
+            else:
+                curves, paths = zip(*_curves(job, requests), strict=True)  # type: ignore[assignment]
+                refit = functools.partial(_refit, job, families, points, grids, paths, back)
+        trials = Trials._make(xp.stack(field, axis=-2) for field in zip(*curves, strict=True))
         result = choose(job, axes, xp.stack(grids), back, trials, refit)
         job.warn(trials.status, trials.gap, trials.n_iter, requests[0].penalty)
-        if surely(result.at_edge):
-            at_top = bool(result.lam_min == result.path.lams.max())
-            _warn_of_edge(at_top, default_grid=lams is None)
+        _warn_of_edge(result, default_grid=lams is None)
         return job.deliver(result)
 
 
@@ -235,59 +217,53 @@ def _check_grid(grid: Mapping[str, Any] | None) -> dict[str, list[Any]]:
     }
 
 
-def _curves(job: Validation, requests: list[Request]) -> list[_Curve]:
-    """One curve for each request. The compiled plan solves many of them together."""
-    curves = []
+def _curves(job: Validation, requests: list[Request]) -> Iterator[tuple[Trials, Solution]]:
+    """Each request's trials, and its path on all rows. The compiled plan solves many together."""
     for batch in job.session.batches(list(map(job.started, requests))):
-        joined, n_lams = _curve(job, batch), len(batch.lams) // batch.n_paths
+        (trials, path), n_lams = job.trials(batch), len(batch.lams) // batch.n_paths
         for lams in (slice(i, i + n_lams) for i in range(0, len(batch.lams), n_lams)):
-            reports = (field[:, lams] for field in joined[:-1])
-            curves.append(_Curve._make([*reports, joined.all_rows.select(lams=lams)]))
-    return curves
-
-
-def _curve(job: Validation, request: Request) -> _Curve:
-    def digest(folds: np.ndarray, solution: Solution) -> _Curve:
-        kept: Any = None
-        if folds[-1] == job.n_folds:
-            kept = solution.select(np.array([-1]))
-            if not job.mode.transformed:
-                kept = job.tidied(job.fetched(kept), request.penalty, LAST_FOLD)
-        scores = job.scores(solution, int(folds[0]))
-        return _Curve(scores, solution.status, solution.gap, solution.n_iter, kept)
-
-    if job.mode.transformed:
-        return digest(np.arange(job.n_folds + 1), job.solve(request))
-    *fields, all_rows = zip(*job.session.solve_in_groups(request, digest), strict=True)
-    return _Curve._make([*map(np.concatenate, fields), all_rows[-1]])
+            yield Trials._make(field[:, lams] for field in trials), path.select(lams=lams)
 
 
 def _refit(
-    job: Validation, family: Family, lams: Array, solution: Solution, back: Array, *chosen: Array
-) -> tuple[Path, Fit, Fit]:
-    """The path in the caller's order `back`, and full-precision fits at the `chosen` lambdas."""
-    path = job.as_path(solution.select(lams=back), lams[back])
+    job: Validation,
+    families: list[Family],
+    points: list[dict[str, Any]],
+    grids: list[Array],
+    paths: list[Solution],
+    back: Array,
+    point: Array,
+    lowest: Array,
+    simplest: Array,
+) -> Chosen:
+    """The path in the caller's order `back`, and full-precision fits at the chosen lambdas."""
 
-    def polished(lane: Array) -> Fit:
-        lam = (jnp.asarray(lams) if is_traced(lane) else lams)[lane]
-        fit = job.solve_one(job.one_lane(family(lam)), solution.select(lams=lane[None]), LAST_FOLD)
+    def polished(i: int, lane: Array) -> Fit:
+        penalty = job.one_lane(families[i](namespace(lane).asarray(grids[i])[lane]))
+        fit = job.solve_one(penalty, paths[i].select(lams=lane[None]), LAST_FOLD)
         return job.as_path(fit, np.ones(1))[0]
 
-    best = polished(chosen[0])
-    same = not is_traced(chosen[0]) and chosen[0] == chosen[1]
-    return (
-        job.deliver(path) if job.mode.transformed else path,
-        best,
-        best if same else polished(chosen[1]),
-    )
+    def of_point(i: int) -> Chosen:
+        path, best = job.as_path(paths[i].select(lams=back), grids[i][back]), polished(i, lowest)
+        best_1se = best if surely(lowest == simplest) else polished(i, simplest)
+        return Chosen(points[i], path, best, best_1se)
+
+    if not is_traced(point):
+        return of_point(int(point))
+    options = [job.deliver(of_point(i)) for i in range(len(points))]  # any may prove the best
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves)[point], *options)
 
 
-def _warn_of_edge(largest: bool, default_grid: bool, whose: str = "") -> None:
-    end = "largest" if largest else "smallest"
+def _warn_of_edge(result: CrossValidation, default_grid: bool) -> None:
+    """Among many responses some are noise, for which the strongest lambda is right."""
+    tops = result.lams.max(axis=-1).ravel()
+    at_top = (result.lam_min[..., None] == tops).any(axis=-1)
+    if not surely(result.at_edge.all() | (result.at_edge & ~at_top).any()):
+        return
     lams, min_ratio = CONVENTIONS.get().grid_keywords
-    advice = f"pass {lams} that go further" + f", or a smaller {min_ratio}" * (
-        default_grid and not largest
-    )
+    end, advice = "largest" if at_top.all() else "smallest", f"pass {lams} that go further"
+    advice += f", or a smaller {min_ratio}" * (default_grid and not at_top.all())
+    whose = " for some responses" * np.ndim(at_top)
     warn(
         f"The best lambda{whose} is the {end}, at the edge of the grid; to look beyond, {advice}.",
         GridEdgeWarning,

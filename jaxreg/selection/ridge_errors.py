@@ -9,41 +9,26 @@ By partial fractions, ``s_i s_j = (s_i - s_j) / (e_j - e_i)``. So the last sum n
 with M for all lambdas together, where predictions would need one for each.
 """
 
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from jaxreg import threads
-from jaxreg.linalg.cholesky import SMALLEST_PIVOT
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem
 from jaxreg.solvers.solution import Solution, to_bits
-from jaxreg.solvers.spectral import Spectral, ridge_rates
+from jaxreg.solvers.spectral import Spectral, Spectrum, ridge_rates, weighted_rows
 
 _CLOSE = 1e-5  # eigenvalues this near, relatively, count as equal, with an error of its square
 _CANCELLED = 1e-4  # an error under this share of y'y has lost digits, and is computed directly
 
 
-class _Spectrum(NamedTuple):
-    """One fold's weighted rows, and its smaller Gram matrix: of the columns or of the rows."""
+class ManyRidges:
+    """The last fold of `problem` is of all rows. `rates` has shape (lambdas, features or 1)."""
 
-    columns: np.ndarray
-    right: np.ndarray  # X'y, or y for the rows' Gram
-    gram: np.ndarray
-    values: np.ndarray
-    vectors: np.ndarray
-
-    @property
-    def wide(self) -> bool:
-        return len(self.columns) > len(self.gram)
-
-
-class ManyRidges(NamedTuple):
-    """The last fold of `problem` is of all rows."""
-
-    problem: Problem
-    lams: np.ndarray
-    unit: np.ndarray  # turns each feature's rate into lambda
+    def __init__(self, problem: Problem, rates: np.ndarray) -> None:
+        self._problem, self._lams = problem, rates.max(axis=-1)
+        self._unit = np.sqrt(self._lams[0] / rates[0])  # turns each feature's rate into lambda
 
     @classmethod
     def of(cls, problem: Problem, penalty: Penalty) -> Self | None:
@@ -53,71 +38,61 @@ class ManyRidges(NamedTuple):
         rates = ridge_rates(penalty)
         if len(rates) > 1 or rates.shape[2] > 1 or not (np.isfinite(rates) & (rates > 0)).all():
             return None
-        lams = rates[0, :, 0].max(axis=-1)
-        return cls(problem, lams, np.sqrt(lams[0] / rates[0, 0, 0]))
+        return cls(problem, rates[0, :, 0])
 
     def errors(self, held_out: np.ndarray) -> np.ndarray | None:
-        """Shape (folds, lambdas, outputs), or None if rounding would spoil them."""
+        """Shape (folds, outputs, lambdas), or None if rounding would spoil them."""
         folds = range(len(held_out))
         found = threads.run(lambda f: self._errors(f, held_out[f]), folds, threads.available())
         return None if any(each is None for each in found) else np.array(found)
 
-    def fits(self, chosen: np.ndarray) -> Solution | None:
+    def fits(self, chosen: np.ndarray, tol: float, dtype: np.dtype) -> Solution | None:
         """One lane for each row of `chosen`, which holds the position of each response's lambda."""
-        if (fold := self._spectrum(-1)) is None:
+        problem, lams = self._problem.select([-1]), self._lams[chosen]
+        fold = Spectrum(problem, self._unit)
+        # A ridge's duality gap is its squared gradient over twice lambda, and only the error of
+        # the decomposition keeps that gradient from zero.
+        values, vectors, rotated = fold.eigen
+        error = ((fold.gram @ vectors - vectors * values) ** 2).sum()
+        error *= 1 if fold.columns is None else values[-1]
+        lengths = np.take_along_axis((values + self._lams[:, None]) ** -2 @ rotated.T**2, chosen, 0)
+        gap = error * (lengths / lams).sum(axis=-1)[None] / (2 * problem.null_objective.item())
+        if fold.loses(lams.min()) or not (gap <= tol).all():
             return None
-        problem, lams = self.problem.select([-1]), self.lams[chosen][..., None]
-        solved = (fold.right.T @ fold.vectors / (fold.values + lams)) @ fold.vectors.T
-        coef = solved @ fold.columns.T if fold.wide else solved
-        coef *= self.unit
-        # A ridge's duality gap is its squared gradient over twice lambda.
-        residual = solved @ fold.gram + lams * solved - fold.right.T
-        squares = np.vecdot(residual, residual) * (fold.values[-1] if fold.wide else 1)
-        gap = (squares / lams[..., 0]).sum(axis=-1)[None] / (2 * problem.null_objective.item())
-        zero, intercept = np.zeros(gap.shape, np.int32), problem.null_intercept + 0 * lams
-        return Solution(
-            coef[None], intercept, gap, zero + (gap > 1e-6), zero, zero + to_bits(["Spectral"])
+        coef = fold.fits(lams[..., None], dtype)
+        coef *= self._unit.astype(dtype)
+        zero, intercept = (
+            np.zeros(gap.shape, np.int32),
+            problem.null_intercept + 0 * lams[..., None],
         )
-
-    def _weighted(self, fold: int, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        problem, rows = self.problem.select([fold]), np.flatnonzero(weights)
-        root = np.sqrt(weights[rows] / weights.sum())
-        target = problem.y.T[rows]
-        target -= problem.null_intercept[0, 0].T
-        target *= root[:, None]
-        return problem.design.take_rows(rows).columns()[0, 0] * self.unit[:, None] * root, target
-
-    def _spectrum(self, fold: int) -> _Spectrum | None:
-        columns, target = self._weighted(fold, self.problem.raw_weights[fold])
-        wide = len(columns) > len(target)
-        gram = columns.T @ columns if wide else columns @ columns.T
-        values, vectors = np.linalg.eigh(gram)
-        if values[0] + self.lams.min() < SMALLEST_PIVOT * values[-1]:
-            return None
-        return _Spectrum(columns, target if wide else columns @ target, gram, values, vectors)
+        return Solution(coef[None], intercept, gap, zero, zero, zero + to_bits(["Spectral"]))
 
     def _errors(self, index: int, held_out: np.ndarray) -> np.ndarray | None:
+        problem, lams = self._problem.select([index]), self._lams
         if not held_out.any():
-            return np.full((len(self.lams), self.problem.n_outputs), np.nan)
-        if (fold := self._spectrum(index)) is None:
+            return np.full((problem.n_outputs, len(lams)), np.nan)
+        fold = Spectrum(problem, self._unit)
+        if fold.loses(lams.min()):
             return None
-        (new, truth), values = self._weighted(index, held_out), fold.values
-        z = (new.T @ fold.columns if fold.wide else new.T) @ fold.vectors
-        c = fold.vectors.T @ fold.right
+        (new, truth), (values, vectors, c) = (
+            weighted_rows(problem, held_out, self._unit),
+            fold.eigen,
+        )
+        z = (new.T if fold.columns is None else new.T @ fold.columns) @ vectors
 
-        s, m, apart = 1 / (values + self.lams[:, None]), z.T @ z, values - values[:, None]
-        close = abs(apart) <= _CLOSE * (np.maximum(values, values[:, None]) + self.lams.min())
-        linear = np.divide(m, apart, out=np.zeros_like(m), where=~close) @ c
-        linear -= z.T @ truth
-        square = m.diagonal()[:, None] * c
+        s, m, apart = 1 / (values[:, None] + lams), z.T @ z, values[:, None] - values
+        close = abs(apart) <= _CLOSE * (np.maximum(values, values[:, None]) + lams.min())
+        linear = c @ np.divide(m, apart, out=np.zeros_like(m), where=~close)
+        linear -= truth @ z
+        square = m.diagonal() * c
         np.fill_diagonal(close, False)
         tied = np.flatnonzero(close.any(axis=0))
-        square[tied] += (m * close)[np.ix_(tied, tied)] @ c[tied]
+        square[:, tied] += c[:, tied] @ (m * close)[np.ix_(tied, tied)]
         linear *= c
         square *= c
-        total = np.einsum("ij,ij->j", truth, truth)
-        errors = total + (2 * s) @ linear + (s * s) @ square
-        if len(small := np.flatnonzero(errors.min(axis=0) < _CANCELLED * total)):
-            misses = ((z * each) @ c[:, small] - truth[:, small] for each in s)
-            errors[:, small] = [(miss**2).sum(axis=0) for miss in misses]
+        total = np.vecdot(truth, truth)
+        errors = total[:, None] + linear @ (2 * s) + square @ (s * s)
+        if len(small := np.flatnonzero(errors.min(axis=1) < _CANCELLED * total)):
+            misses = (c[small] @ (z * each).T - truth[small] for each in s.T)
+            errors[small] = np.transpose([np.vecdot(miss, miss) for miss in misses])
         return errors

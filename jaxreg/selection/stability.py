@@ -8,7 +8,7 @@ of them (Shah and Samworth, 2013).
 
 import numpy as np
 
-from jaxreg.backend import Array, namespace, pytree, static, stop_gradient
+from jaxreg.backend import Array, concatenated, namespace, pytree, static, stop_gradient
 from jaxreg.devices import on_automatic_axes
 from jaxreg.fitting.inputs import check_data
 from jaxreg.fitting.job import Job
@@ -195,9 +195,7 @@ def _supports(
     for first in range(0, n_halves, at_once):
         fits = job.solve(request._replace(folds=slice(first, min(first + at_once, n_halves))))
         parts.append(((fits.coef != 0).any(axis=2), fits.status, fits.gap, fits.n_iter))
-    supports, *reports = (
-        namespace(*field).concatenate(field) for field in zip(*parts, strict=True)
-    )
+    supports, *reports = concatenated(parts)
     if warns:
         job.warn(reports[0], reports[1], reports[2], request.penalty)
     return supports, ~reports[0].any()

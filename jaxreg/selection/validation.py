@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxreg.backend import Array, as_floats, in_dtype, namespace, ratio
+from jaxreg.backend import Array, as_floats, concatenated, in_dtype, namespace, ratio
 from jaxreg.devices import program, to_host
 from jaxreg.fitting.inputs import check_data
-from jaxreg.fitting.job import Job
+from jaxreg.fitting.job import LAST_FOLD, Job
 from jaxreg.fitting.options import Options
 from jaxreg.fitting.precision import Mode
 from jaxreg.losses import Loss
@@ -19,11 +19,20 @@ from jaxreg.operators import Design
 from jaxreg.problem import Problem
 from jaxreg.selection.folds import make_folds
 from jaxreg.selection.scores import HeldOut, Score, for_each_output, resolve_score
-from jaxreg.solvers.solution import Solution
+from jaxreg.solvers.solution import Request, Solution
 from jaxreg.tracing import is_concrete
 from jaxreg.tracing.host_linear import HostLinear
 
 _COMPILED_ENTRIES = 2**23  # a larger X is not copied into the program
+
+
+class Trials(NamedTuple):
+    """Shape (folds, lambdas) from the strongest lambda down, or (folds, grid points, lambdas)."""
+
+    scores: Array  # where each output is scored alone, an axis of outputs follows the folds
+    status: Array  # this and the rest include the fold of all rows, if it was fitted
+    gap: Array
+    n_iter: Array
 
 
 class _Rows(NamedTuple):
@@ -71,6 +80,21 @@ class Validation(Job):
         super().__init__(mode, data, options, training)
         self.held_out = held_out * data.weights
         self._totals = self.held_out.sum(axis=1)
+
+    def trials(self, request: Request) -> tuple[Trials, Any]:
+        """Fit and score the folds of `request`. If one is of all rows, give its solution too."""
+
+        def digest(folds: np.ndarray, solution: Solution) -> tuple[Trials, Any]:
+            kept = None
+            if folds[-1] == self.n_folds:
+                kept = self.tidied(solution.select(np.array([-1])), request.penalty, LAST_FOLD)
+            scores = self.scores(solution, int(folds[0]))
+            return Trials(
+                scores.swapaxes(1, -1), solution.status, solution.gap, solution.n_iter
+            ), kept
+
+        parts, kept = zip(*self.solve_in_groups(request, digest), strict=True)
+        return concatenated(parts), kept[-1]
 
     def scores(self, solution: Solution, first: int = 0) -> Array:
         """Shape (folds, lambdas), and perhaps outputs, for a solution whose folds start at `first`.

@@ -12,10 +12,10 @@ import jax
 import numpy as np
 
 from jaxreg import threads
-from jaxreg.penalties import Penalty
+from jaxreg.penalties import Penalty, lanes
 from jaxreg.penalties.on_host import can_run_on_host
-from jaxreg.problem import Problem
-from jaxreg.solvers.base import Solver
+from jaxreg.problem import Problem, composite
+from jaxreg.solvers.base import Settings, Solver
 from jaxreg.solvers.compact.solver import SemismoothNewton, entries_per_lam, n_unknowns
 from jaxreg.solvers.first_order.sizes import Sizes
 from jaxreg.solvers.first_order.solver import FISTA, ISTA
@@ -40,6 +40,7 @@ _BY_NAME = {"auto": None, "ista": ISTA(), "fista": FISTA()}
 
 _SMALL_UNKNOWNS, _SMALL_ENTRIES, _SMALL_WORK = 520, 2**23, 2e9  # beside the queue (accelerator)
 _ALWAYS_COMPILED, _COMPILED_WORK = 130**3, 1.5e8  # multiplications of Newton steps (batches)
+_SLOW = 500  # iterations, after which a float32 fit by ISTA or FISTA gets Newton steps
 _UNEVEN = 30  # the ratio of the spreads of two responses
 _SPARSE = 0.1  # the density under which products beat a stored Hessian (imdb)
 _PRODUCT_SIZE = 200  # but not for working sets smaller than this, whose Hessians are cheap
@@ -49,6 +50,7 @@ _THREADED_ENTRIES = 100_000  # for a smaller X, threads only fight over the inte
 _FEW_ROWS = 500  # with fewer, the overhead of calls outweighs the products with X
 _MAX_CYCLES = 8  # of splitting, before the working set and the step sizes are reconsidered
 _NEWTON_SIZE = 3000  # the largest support to factorize for a single lane
+_LAGRANGIAN_SIZE = 2500  # and the largest working set to factorize for every lane
 _ALWAYS_AFFORDABLE = 2**23  # array entries
 _MAX_DENSE = 2**25  # entries of the dense columns that a coupled Hessian is formed from
 
@@ -129,6 +131,25 @@ def most_sharing(problem: Problem, penalty: Penalty, n_lams: int) -> float:
     return math.inf if per_fit <= _ALWAYS_COMPILED else spare / (per_fit * n_fits)
 
 
+def compact_steps(
+    asked: Solver | None, problem: Problem, penalty: Penalty, settings: Settings
+) -> tuple[str, int, int | None]:
+    """A small program's cheap method, its first steps, and the steps before Newton's may follow.
+
+    The first steps cost about as much as a few factorizations.
+    """
+    quadratic, form = problem.loss.structure.quadratic, lanes.known_part(penalty).coordinatewise()
+    first_steps, newton_after = 200 if quadratic else 30, 0 if settings.tol > 0 else None
+    if isinstance(asked, FISTA):  # it runs alone, unless float32 is to be made right
+        finishes = settings.tol > 0 and settings.dtype != np.float64
+        return "FISTA" if asked.accelerate else "ISTA", first_steps, _SLOW if finishes else None
+    if quadratic and form and form.is_ridge:
+        return "Cholesky", 0, None
+    if quadratic and penalty.structure.convex and composite.has_one_prox(penalty):
+        return "DouglasRachford", 2 * first_steps, newton_after
+    return "FISTA", first_steps, newton_after
+
+
 def compact_keeps_grams(problem: Problem, most_sharing: float) -> bool:
     """A program over a concrete tall X need not form its Grams again at every call."""
     n, p = problem.design.matrix.shape
@@ -167,9 +188,11 @@ def choose(
         if splits and uses_grams:
             spreads = problem.y.std(axis=1)
             splits = bool(spreads.max() > _UNEVEN * spreads.min())
-        parts = [one_response(problem, penalty, i) for i in range(k * splits)] or [
-            (problem, penalty)
-        ]
+        parts = (
+            [one_response(problem, penalty, i) for i in range(k)]
+            if splits
+            else [(problem, penalty)]
+        )
         # Without Grams, pivoting keeps dense copies of its columns.
         affordable = uses_grams or matrix.density > _SPARSE or n <= _FEW_ROWS
         pivots = affordable and max_iter >= _PIVOTING_STEPS
@@ -235,7 +258,10 @@ def inner_methods(subproblem: Subproblem, tolerance: Tolerance) -> Iterator[type
         return
     # Splitting crawls on overlapping groups, and on groups whose columns differ greatly in scale.
     patience = 1 + (len(penalty.pieces) == 1) + (k * m > 150) + (k * m > 600)
-    if stalls >= patience and k * m <= 2500 and AugmentedLagrangian.supports(hessian, penalty):
+    stalled = (
+        stalls >= patience and penalty.structure.coupling != "entry" and k * m <= _LAGRANGIAN_SIZE
+    )
+    if stalled and AugmentedLagrangian.supports(hessian, penalty):
         yield AugmentedLagrangian
         return
     if tolerance.multiscale:

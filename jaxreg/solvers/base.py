@@ -41,9 +41,10 @@ class Settings(NamedTuple):
     ran: set[str]
     polish: bool = False
     progress: Callable[[int], object] = unheard
-    # For working sets: the rules of auto.py, by which each picks its Hessian and its methods.
+    # The rules of auto.py, by which a solver picks its inner methods.
     hessian_forms: Any = None
     inner_methods: Any = None
+    compact_steps: Any = None
     # For compiled solvers.
     dtype: np.dtype = np.dtype(np.float64)
     n_paths: int = 1

@@ -48,9 +48,6 @@ class Engine:
         n, p = self._problem.design.matrix.shape
         penalty, start = for_host(request.penalty, p), request.start
         plan = auto.choose(self._asked, self._problem, penalty, settings.n_lams, settings.max_iter)
-        settings = settings._replace(
-            hessian_forms=auto.hessian_forms, inner_methods=auto.inner_methods
-        )
         problem = self._prepared(plan).with_loss(request.loss)
         lacks_grams = plan.uses_grams and problem.grams is None  # so each group forms its own
 

@@ -132,7 +132,7 @@ class Session:
         `problem` is this session's with the request's loss, perhaps with other tracers.
         """
         solver = self.compiled_solver(request.penalty)
-        if solver is None or not self.uses_queue(request.penalty):
+        if not (solver and self.uses_queue(request.penalty)):
             return self._in_float64(solver, problem, request)
         if self._set_up_in_numpy and (
             "_with_grams" in vars(self)
@@ -147,9 +147,19 @@ class Session:
         return solution._replace(methods=methods)
 
     def _settings(self, request: Request) -> Settings:
-        settings = Settings(*self.limits(request.penalty), request.lams, set(), request.polish)
-        compiled = {"dtype": self.dtype, "n_paths": request.n_paths, "transformed": not self.eager}
-        return settings._replace(progress=self.progress, **compiled)  # type: ignore[arg-type]
+        return Settings(
+            *self.limits(request.penalty),
+            request.lams,
+            set(),
+            request.polish,
+            self.progress,
+            auto.hessian_forms,
+            auto.inner_methods,
+            auto.compact_steps,
+            self.dtype,
+            request.n_paths,
+            transformed=not self.eager,
+        )
 
     def _in_float64(self, solver: Solver | None, problem: Problem, request: Request) -> Solution:
         """By the compact method, or by the NumPy engine where that is allowed and faster."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import jax
 import numpy as np
 
-from jaxreg.backend import Array
+from jaxreg.backend import Array, concatenated
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem, Status
 
@@ -97,9 +97,9 @@ class Solution(NamedTuple):
         """Join solutions that are each over all features."""
         if len(parts) == 1:
             return parts[0]
-        fields = zip(*(part.arrays for part in parts), strict=True)
-        joined = [None if field[0] is None else np.concatenate(field, axis) for field in fields]
-        return cls._make([*joined, None, parts[0].loss])
+        return cls._make(
+            [*concatenated([part.arrays for part in parts], axis), None, parts[0].loss]
+        )
 
 
 class Piece(NamedTuple):

@@ -5,18 +5,18 @@ features than rows, the rows' Gram takes its place (Hastie and Tibshirani, 2004)
 takes over where forming a Gram would lose the answer to rounding.
 """
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
-import scipy
 
-from jaxreg.linalg.cholesky import SMALLEST_PIVOT
+from jaxreg.linalg.cholesky import SMALLEST_PIVOT, solve_positive
 from jaxreg.linalg.svd import graded_svd, shortest_fit
 from jaxreg.operators import Matrix
 from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Problem
-from jaxreg.problem.grams import fold_grams
+from jaxreg.problem.grams import fold_grams, with_correlation
 from jaxreg.solvers.base import Settings, Solver, certified
 from jaxreg.solvers.solution import Solution
 
@@ -74,66 +74,96 @@ def ridge_rates(penalty: Any) -> np.ndarray:
     return rates + excluding
 
 
+class Spectrum:
+    """One fold's smaller Gram matrix, of its columns times `unit` or of its rows."""
+
+    def __init__(self, problem: Problem, unit: np.ndarray) -> None:
+        weights, self.columns = problem.raw_weights[0], None  # kept only for the rows' Gram
+        if problem.design.n_features > problem.design.n_rows:
+            self.columns, self.right = weighted_rows(problem, weights, unit)
+            self.gram = self.columns.T @ self.columns
+        else:
+            problem = with_correlation(problem) if problem.correlation is None else problem
+            self.gram = (fold_grams(problem) if problem.grams is None else problem.grams)[0] * unit
+            self.gram *= unit[:, None]
+            self.right = problem.correlation[0, 0] * unit
+
+    @functools.cached_property
+    def eigen(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The values, the vectors, and each output's right side in their basis."""
+        values, vectors = np.linalg.eigh(self.gram)
+        return np.maximum(values, 0), vectors, self.right @ vectors
+
+    def loses(self, shifts: np.ndarray) -> np.ndarray:
+        """Whether rounding in the eigenvalues swamps the answer."""
+        return self.eigen[0][0] + shifts < SMALLEST_PIVOT * self.eigen[0][-1]
+
+    def fits(self, shifts: np.ndarray, dtype: Any = float) -> np.ndarray:
+        """For `shifts` of shape (lambdas, outputs or 1, 1). The last product is in `dtype`."""
+        values, vectors, rotated = self.eigen
+        shrunk = rotated / (values + shifts)
+        factors = [shrunk.reshape(-1, len(values)), vectors.T]
+        if self.columns is not None and len(factors[0]) > len(values):
+            factors[1] = vectors.T @ self.columns.T
+        elif self.columns is not None:
+            factors = [factors[0] @ vectors.T, self.columns.T]
+        return np.matmul(*factors, dtype=dtype).reshape(*shrunk.shape[:2], -1)
+
+    def one_fit(self, shift: float) -> np.ndarray | None:
+        """Eigenvalues are lost where columns differ in scale, but a Cholesky factor is not."""
+        system = self.gram + shift * np.eye(len(self.gram))
+        solved, pivots = solve_positive(system, self.right.T)
+        if not (pivots >= SMALLEST_PIVOT * system.diagonal()).all():
+            return None
+        return (solved if self.columns is None else self.columns @ solved).T
+
+
+def weighted_rows(
+    problem: Problem, weights: np.ndarray, unit: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """One fold's columns times `unit`, and its responses, on the rows that have `weights`."""
+    rows = np.flatnonzero(weights)
+    root = np.sqrt(weights[rows] / weights.sum())
+    columns, target = problem.design.take_rows(rows).columns()[0, 0], problem.y[:, rows]
+    columns *= root
+    columns *= unit[:, None]
+    target -= problem.null_intercept[0, 0]
+    target *= root
+    return columns, target
+
+
 def _solve(problem: Problem, rates: np.ndarray) -> np.ndarray:
     """One fold's coefficients, of shape (lambdas, outputs, features), for its `rates`."""
-    p = problem.design.n_features
+    p, weights = problem.design.n_features, problem.raw_weights[0]
     kept = np.broadcast_to(np.isfinite(rates[0, 0]), p) & (problem.design.gain[0, 0, 0] > 0)
-    strengths = np.where(np.isinf(rates), 0, rates).max(axis=-1, keepdims=True)
-    root_weights = np.sqrt(problem.weights[0, 0])
-    target = root_weights * (problem.y - problem.null_intercept[0, 0])
-    coef = np.zeros((len(rates), len(target), p))
-    ridged = strengths[:, 0, 0] > 0
+    shifts = np.where(np.isinf(rates), 0, rates).max(axis=-1, keepdims=True)
+    coef, ridged = np.zeros((len(rates), problem.n_outputs, p)), shifts[:, 0, 0] > 0
     if not kept.any():
         return coef
-
-    def columns() -> np.ndarray:
-        return problem.design.take(np.flatnonzero(kept)).columns()[0, 0] * root_weights
-
     if ridged.any():
-        unit = kept * np.sqrt(strengths[0, 0] / np.where(kept, rates[0, 0], 1))
-        shifts = strengths[ridged]
-        if p > problem.design.n_rows:
-            factor = problem.design.columns()[0, 0]
-            factor *= root_weights
-            factor *= unit[:, None]
-            dual, lost = _shifted_solves(factor.T @ factor, target, shifts)
-            solved = (dual.reshape(-1, dual.shape[-1]) @ factor.T).reshape(len(dual), -1, p)
-        else:
-            gram = (fold_grams(problem) if problem.grams is None else problem.grams)[0] * unit
-            gram *= unit[:, None]
-            solved, lost = _shifted_solves(gram, problem.correlation[0, 0] * unit, shifts)
-        if lost.any() and _may_be_dense(problem.design.matrix):
-            left, singular, right = graded_svd(columns().T * unit[kept])
-            shrunk = (target @ left) * singular / (singular**2 + shifts[lost])
-            solved[np.ix_(lost, np.arange(len(target)), kept)] = shrunk @ right.T
-        coef[ridged] = solved * unit
+        unit = kept * np.sqrt(shifts[0, 0] / np.where(kept, rates[0, 0], 1))
+        coef[ridged] = _ridged(problem, unit, shifts[ridged]) * unit
     if not ridged.all():
-        coef[np.ix_(~ridged, range(len(target)), kept)] = shortest_fit(columns(), target)
+        columns, target = weighted_rows(problem, weights, np.ones(p))
+        coef[np.ix_(~ridged, range(len(target)), kept)] = shortest_fit(columns[kept], target)
+    return coef
+
+
+def _ridged(problem: Problem, unit: np.ndarray, shifts: np.ndarray) -> np.ndarray:
+    spectrum, kept = Spectrum(problem, unit), unit > 0
+    coef, lost = np.zeros((len(shifts), problem.n_outputs, len(unit))), np.ones(len(shifts), bool)
+    if shifts.size > 1:
+        coef, lost = spectrum.fits(shifts), spectrum.loses(shifts.min(axis=(1, 2)))
+    for lane in np.flatnonzero(lost & (shifts.shape[1] == 1)):
+        if (found := spectrum.one_fit(shifts[lane].item())) is not None:
+            coef[lane], lost[lane] = found, False
+    if lost.any() and _may_be_dense(problem.design.matrix):
+        columns, target = weighted_rows(problem, problem.raw_weights[0], unit)
+        left, singular, right = graded_svd(columns[kept].T)
+        shrunk = (target @ left) * singular / (singular**2 + shifts[lost])
+        coef[np.ix_(lost, np.arange(len(target)), kept)] = shrunk @ right.T
     return coef
 
 
 def _may_be_dense(matrix: Matrix) -> bool:
     return math.prod(matrix.shape) <= 2**23 + matrix.cost
-
-
-def _shifted_solves(
-    gram: np.ndarray, right: np.ndarray, shifts: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Solve with ``gram + shift * I`` for each shift; also say where rounding swamps the answer."""
-    lost, solved = np.ones(len(shifts), bool), np.zeros((len(shifts), *right.shape))
-    if shifts.size > 1:
-        values, vectors = np.linalg.eigh(gram)
-        shifted = np.maximum(values, 0) + shifts
-        rotated = (right @ vectors) / shifted
-        solved = (rotated.reshape(-1, len(gram)) @ vectors.T).reshape(rotated.shape)
-        lost = shifted[..., 0].min(axis=1) < SMALLEST_PIVOT * values[-1]
-    # Eigenvalues are lost where columns differ in scale, but a Cholesky factor is not.
-    for lane in np.flatnonzero(lost & (shifts.shape[1] == 1)):
-        system = gram + shifts[lane] * np.eye(len(gram))
-        try:
-            upper = np.linalg.cholesky(system).T
-        except np.linalg.LinAlgError:
-            continue
-        solved[lane] = scipy.linalg.cho_solve((upper, False), right.T, check_finite=False).T
-        lost[lane] = (upper.diagonal() ** 2 < SMALLEST_PIVOT * system.diagonal()).any()
-    return solved, lost

@@ -81,3 +81,6 @@ def trace(function: Callable[..., Any], *arguments: Any) -> tuple[Any, Any]:
 
 def closes_over_tracers(function: Callable[..., Any], *arguments: Any) -> bool:
     return is_transformed() and not is_concrete(trace(function, *arguments)[0].consts)
+
+
+call_compiled = jax.jit(call_detached, static_argnums=0)

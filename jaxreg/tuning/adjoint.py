@@ -12,8 +12,8 @@ import numpy as np
 
 from jaxreg.backend import Array
 from jaxreg.derivatives.on_host import FixedPoint
-from jaxreg.derivatives.support_solve import ProxJacobian, probes
 from jaxreg.penalties import Penalty
+from jaxreg.penalties.jacobian import Colouring, ProxJacobian
 from jaxreg.problem import Problem, composite
 from jaxreg.solvers.solution import Solution
 
@@ -47,8 +47,7 @@ def penalty_gradient(
         lambda a: np.asarray(a).ravel()[: coef.size].reshape(coef.shape), _prox_slopes(*entries)
     )
 
-    blocks = np.arange(coef.shape[-1] + 1)
-    jacobian = ProxJacobian(in_point[None], probes(blocks, coef.shape[-2], True), blocks)
+    jacobian = ProxJacobian(in_point[None], *Colouring.of(penalty, coef.shape, True))
     inverse = fixed.linearize(jacobian, solution.converged)
     adjoint = inverse.transposed(composite.join(partials.coef, partials.intercept))
 

@@ -14,7 +14,7 @@ from jaxreg.losses import resolve
 from jaxreg.operators import DenseMatrix, ImplicitMatrix, SparseMatrix
 from jaxreg.operators.resident import ResidentMatrix
 from jaxreg.problem import make_problem
-from jaxreg.problem.grams import SharedGram, fold_grams
+from jaxreg.problem.grams import fold_grams
 
 pytestmark = [
     pytest.mark.usefixtures("x64"),
@@ -72,13 +72,10 @@ def test_fold_grams_are_weighted_correlations(name, folds):
 
 @pytest.mark.parametrize("outlier", [0, 1e7])
 @pytest.mark.parametrize("name", ["dense", "sparse"])
-def test_a_shared_gram_gives_each_fold_its_own(name, outlier):
+def test_a_held_out_outlier_leaves_a_folds_gram_exact(name, outlier):
     spoiled = X + outlier * (np.arange(N) == 0)[:, None]
     problem, expected = problem_and_grams(OPERATORS[name](spoiled), spoiled, FOLDS["partition"])
-    shared, features = SharedGram(problem), np.array([1, 4, 5, 9])
-    assert shared.include(np.tile(features, (4, 1)))
-    for fold, gram in enumerate(expected):
-        assert_allclose(shared.of_fold(fold, features), gram[features][:, features], atol=1e-10)
+    assert_allclose(fold_grams(problem), expected, atol=1e-10)
 
 
 @pytest.mark.parametrize("loss", ["squared", "poisson"])

@@ -73,6 +73,22 @@ def test_jit_vmap_and_derivatives_agree_with_numpy(name, x64):
         assert_allclose(in_v[i] @ direction + in_lam[i], (ahead - behind) / (2 * h), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "names",
+    ["weighted lasso", "weighted ridge", "box", "group", "lasso+box+ridge", "lasso+group+ridge"],
+)
+def test_a_closed_form_envelope_is_that_of_the_prox(names, x64):
+    penalty = lanes.single_lane(sum(FAMILIES[name](0.4) for name in names.split("+")).bind(P, None))
+    assert penalty.structure.has_envelope
+    v, u = np.random.default_rng(0).standard_normal((2, 1, 20, 1, P))
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        point, change = jax.jvp(penalty.proximal_map(0.7), (v,), (u,))
+    found = penalty.envelope(v, 0.7)
+    assert_allclose(found.point, point, atol=1e-14)
+    assert_allclose(found.gradient, (v - point) / 0.7, atol=1e-14)
+    assert_allclose(found.hessian(u), (u - change) / 0.7, atol=1e-14)
+
+
 @pytest.mark.parametrize("name", DISTINCT)
 def test_float32_stays_float32(name):
     penalty = pickle.loads(pickle.dumps(FAMILIES[name](0.4)))

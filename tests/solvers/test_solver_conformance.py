@@ -64,7 +64,7 @@ INNER = {
     auto.ActiveSet: ["ridge", "net", "bounded", "logistic"],
     auto.ProjectedCG: ["ridge", "net", "bounded", "logistic"],
     auto.Pivoting: ["net", "logistic"],
-    auto.AugmentedLagrangian: ["group", "split", "logistic group"],
+    auto.AugmentedLagrangian: list(CASES),
 }
 
 

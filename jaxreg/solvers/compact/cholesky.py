@@ -1,10 +1,9 @@
 """Ridge by one Cholesky factorization of ``G + diag(rates)``, and by an SVD where that fails."""
 
-import jax
 import jax.numpy as jnp
 
 from jaxreg.backend import Array, only_where
-from jaxreg.linalg.cholesky import SMALLEST_PIVOT
+from jaxreg.linalg.cholesky import SMALLEST_PIVOT, solve_positive
 from jaxreg.linalg.svd import shortest_fit
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.sum import coordinatewise_part
@@ -22,10 +21,9 @@ def solve_ridge(problem: Problem, penalty: Penalty, tol: float) -> tuple[Array, 
     def by_system(array: Array) -> Array:
         return array.reshape(*array.shape[:2], system.shape[2], -1, array.shape[-1])
 
-    lower = jax.lax.linalg.cholesky(system, symmetrize_input=False)
-    coef = jax.scipy.linalg.cho_solve((lower, True), (by_system(problem.correlation) * mask).mT).mT
-    pivots, diagonal = (each.diagonal(axis1=-2, axis2=-1) for each in (lower, system))
-    lost = ~(pivots**2 > SMALLEST_PIVOT * diagonal).all(axis=(-2, -1))[..., None, None]
+    coef, pivots = solve_positive(system, (by_system(problem.correlation) * mask).mT)
+    sound = pivots > SMALLEST_PIVOT * system.diagonal(axis1=-2, axis2=-1)
+    lost = ~sound.all(axis=(-2, -1))[..., None, None]
 
     def from_rows() -> Array:
         root = jnp.sqrt(problem.weights)
@@ -34,7 +32,7 @@ def solve_ridge(problem: Problem, penalty: Penalty, tol: float) -> tuple[Array, 
         target = by_system(root * (problem.y - problem.null_intercept))
         return shortest_fit(columns, jnp.pad(target, ((0, 0),) * 4 + ((0, p),))) * mask
 
-    coef = only_where(lost[..., None] & problem.is_valid(), from_rows, coef)
+    coef = only_where(lost[..., None] & problem.is_valid(), from_rows, coef.mT)
     coef = coef.reshape(*coef.shape[:2], -1, p)
     evaluation = evaluate_at(problem, coef, problem.null_intercept, ())
     scales = problem.curvature, problem.null_objective

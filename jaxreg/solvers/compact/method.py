@@ -14,13 +14,14 @@ import numpy as np
 
 from jaxreg.backend import Array, lane_max, only_where
 from jaxreg.penalties import Penalty, lanes
+from jaxreg.penalties.jacobian import Colouring
 from jaxreg.problem import Problem, Status, composite, dense
 from jaxreg.solvers.collinear import is_doubtful
 from jaxreg.solvers.compact.cholesky import solve_ridge
-from jaxreg.solvers.compact.semismooth import Lagrangian, where_going
-from jaxreg.solvers.compact.splitting import Resolvent
+from jaxreg.solvers.compact.resolvent import Resolvent
 from jaxreg.solvers.first_order.objective import Objective
 from jaxreg.solvers.first_order.proximal_gradient import CHECK_EVERY, State, where
+from jaxreg.solvers.semismooth import Lagrangian, Piece, where_going
 from jaxreg.solvers.solution import Solution, to_bits
 
 _MAX_ROUNDS = 15
@@ -177,7 +178,10 @@ def _finish(
 ) -> tuple[State, Array, Array, Array]:
     """Newton's state if it came near, its steps, whether it arrived, and if it was singular."""
     smooth = objective.iteration.objective
-    end = Lagrangian(objective.problem, objective.penalty, smooth).minimize(state, aim / 10, steps)
+    neg_grad = -smooth.gradient(state.x)
+    shares = [neg_grad / len(state.duals) - dual for dual in state.duals]
+    multipliers = jnp.stack([*shares, neg_grad - sum(shares)])
+    end = _lagrangian(objective).minimize(state.x, multipliers, aim / 10, steps)
     copies, x = end.at_x.copies, end.at_x.copies[-1]
     moved = State(x)
     if state.step is not None:
@@ -191,4 +195,25 @@ def _finish(
         end.n_steps,
         end.error < 1e3 * aim,
         end.pivot < 1e-12,
+    )
+
+
+def _lagrangian(objective: Objective) -> Lagrangian:
+    problem, penalty, smooth = objective.problem, objective.penalty, objective.iteration.objective
+    shape, convex = (problem.n_outputs, problem.design.n_features), penalty.structure.convex
+
+    def piece(own: Penalty) -> Piece:
+        noisy = convex and not own.structure.has_envelope
+        return Piece(
+            functools.partial(composite.envelope, own), Colouring.of(own, shape, True), noisy
+        )
+
+    return Lagrangian(
+        smooth.gradient,
+        functools.partial(dense.smooth_hessian, problem, penalty),
+        list(map(piece, composite.nonsmooth_part(penalty).pieces)),
+        smooth.metric,
+        composite.join(composite.diagonal(problem, penalty), smooth.metric[..., -1:]),
+        problem.null_objective,
+        convex,
     )

@@ -8,8 +8,8 @@ import numpy as np
 
 from jaxreg.backend import Array
 from jaxreg.losses import Loss
-from jaxreg.penalties import Penalty, lanes
-from jaxreg.problem import Problem, composite, dense, free_features
+from jaxreg.penalties import Penalty
+from jaxreg.problem import Problem, dense, free_features
 from jaxreg.solvers.base import Settings, Solver
 from jaxreg.solvers.compact.method import Compact, Limits
 from jaxreg.solvers.first_order.solver import FISTA
@@ -18,7 +18,6 @@ from jaxreg.tracing.closures import closes_over_tracers
 from jaxreg.tracing.routine import Routine, entries_at_once
 
 _SHARING = 4  # times as many elements in a chunk, where they share a Gram matrix
-_SLOW = 500  # iterations, after which a float32 fit by ISTA or FISTA gets Newton steps
 _MOST_UNKNOWNS = 4096
 _MOST_ENTRIES = 2**27
 
@@ -96,19 +95,7 @@ def compact_routine(
     solver: Solver | None, problem: Problem, penalty: Penalty, folds: slice, settings: Settings
 ) -> Routine:
     """For the arguments problem, penalty, start, positions and limits."""
-    quadratic = problem.loss.structure.quadratic
-    # Take about as many cheap steps as a few factorizations cost.
-    name, first_steps, newton_after = "FISTA", 200 if quadratic else 30, 0
-    form = lanes.known_part(penalty).coordinatewise()
-    if isinstance(solver, FISTA):
-        name, newton_after = "FISTA" if solver.accelerate else "ISTA", _SLOW
-    elif quadratic and form and form.is_ridge:
-        name = "Cholesky"
-    elif quadratic and penalty.structure.convex and composite.has_one_prox(penalty):
-        name, first_steps = "DouglasRachford", 400
-    # A caller who names ISTA or FISTA gets that alone, unless float32 is to be made right.
-    finishes = settings.tol > 0 and not (isinstance(solver, FISTA) and settings.dtype == np.float64)
-
+    name, first_steps, newton_after = settings.compact_steps(solver, problem, penalty, settings)
     per_lam = entries_per_lam(problem, penalty)
     room = entries_at_once(jax.default_backend() == "cpu")
     # A nonconvex fit must start from the one before it, to stay on one branch of solutions.
@@ -117,7 +104,7 @@ def compact_routine(
     method = Compact(
         name,
         first_steps,
-        newton_after if finishes else None,
+        newton_after,
         folds.indices(problem.n_folds),
         tuple(free_features(penalty, problem).tolist()),
         settings.n_lams,

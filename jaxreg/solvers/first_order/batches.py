@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxreg.backend import Array, namespace
+from jaxreg.backend import Array, concatenated, namespace
 from jaxreg.problem import Problem, free_features
 from jaxreg.solvers.first_order.sizes import Sizes
 from jaxreg.solvers.solution import Request
@@ -47,8 +47,8 @@ def _joined(requests: list[Request]) -> Request:
     penalties, lams, starts, *_, losses = zip(*requests, strict=True)
     return requests[0]._replace(
         penalty=jax.tree.map(along_lambdas, *penalties),
-        lams=namespace(*lams).concatenate(lams),
-        start=jax.tree.map(lambda *parts: namespace(*parts).concatenate(parts, axis=1), *starts),
+        lams=concatenated(lams),
+        start=concatenated(starts, axis=1),
         n_paths=len(requests),
-        loss=jax.tree.map(lambda *parts: namespace(*parts).concatenate(parts, axis=1), *losses),
+        loss=concatenated(losses, axis=1),
     )

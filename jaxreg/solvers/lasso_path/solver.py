@@ -17,9 +17,9 @@ from jaxreg.solvers.base import Settings, Solver, certified
 from jaxreg.solvers.lasso_path.homotopy import Homotopy, Segment
 from jaxreg.solvers.lasso_path.lars import lars
 from jaxreg.solvers.lasso_path.levels import Rates, net_rates
+from jaxreg.solvers.quadratic.cycles import Cycles
 from jaxreg.solvers.quadratic.hessians import Gram
 from jaxreg.solvers.quadratic.pivoting import HUGE, LIGHT_DAMPING, Net, pivot
-from jaxreg.solvers.quadratic.splitting import Splitting
 from jaxreg.solvers.quadratic.tableau import Tableau
 from jaxreg.solvers.solution import Piece, Solution, assemble
 
@@ -102,9 +102,7 @@ def _in_one_batch(
             coef = np.asarray(start)[:, None] / unit
         else:
             settings.ran.add("DouglasRachford")
-            splitting = Splitting(
-                Gram(problem.grams), penalty, _METRIC * curvature, 0, single=False
-            )
+            splitting = Cycles(Gram(problem.grams), penalty, _METRIC * curvature, 0, single=False)
             coef = splitting.guess(problem.correlation.repeat(n_lams, axis=1))[:, :, 0] / unit
         neg_grad = linear - coef @ gram
         result = pivot(Tableau(gram, p, single=False), net, coef, neg_grad, fresh=not by_lars)

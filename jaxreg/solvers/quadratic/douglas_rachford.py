@@ -1,4 +1,4 @@
-"""Douglas-Rachford splitting (splitting.py) with step sizes that make it converge quickly.
+"""Douglas-Rachford splitting (solvers/splitting.py) with step sizes that make it converge quickly.
 
 The best uniform metric is near the geometric mean of the Hessian's extreme eigenvalues (Giselsson
 and Boyd, 2017). A metric that is small on coefficients sure to stay nonzero makes the step on those
@@ -10,8 +10,8 @@ import numpy as np
 from jaxreg.backend import lane_max, lane_sum, ratio
 from jaxreg.penalties import Penalty
 from jaxreg.solvers.quadratic.base import Method, Outcome, QuadraticTerm, Start, evened
+from jaxreg.solvers.quadratic.cycles import Cycles
 from jaxreg.solvers.quadratic.hessians import Hessian, MatrixFree
-from jaxreg.solvers.quadratic.splitting import Splitting
 from jaxreg.solvers.quadratic.tolerance import Tolerance
 
 _BALANCE = 0.2  # times the geometric mean of the extreme curvatures
@@ -29,9 +29,9 @@ class DouglasRachford(Method):
         super().__init__(hessian, penalty, start, tolerance)
         metric = _metric(hessian, self.diagonal, penalty, start, tolerance.stalls)
         try:
-            self._splitting = Splitting(hessian, penalty, metric, tolerance.stalls)
+            self._splitting = Cycles(hessian, penalty, metric, tolerance.stalls)
         except np.linalg.LinAlgError:  # rounding made a singular Hessian indefinite
-            self._splitting = Splitting(hessian, penalty, metric + 1e-6 * self.diagonal, 1)
+            self._splitting = Cycles(hessian, penalty, metric + 1e-6 * self.diagonal, 1)
         if len(penalty.pieces) > 1:
             self._splitting.restart(start.coef, start.neg_grad)
         else:  # one proximal step makes a point and a subgradient that belong together

@@ -15,8 +15,8 @@ import numpy as np
 from jaxreg.penalties import Penalty
 from jaxreg.solvers.first_order.proximal_gradient import where
 from jaxreg.solvers.quadratic.base import Method, Outcome, QuadraticTerm
+from jaxreg.solvers.quadratic.cycles import Cycles
 from jaxreg.solvers.quadratic.hessians import Hessian, MatrixFree
-from jaxreg.solvers.quadratic.splitting import Splitting
 from jaxreg.solvers.quadratic.tolerance import Tolerance
 from jaxreg.threads import checkpoint
 
@@ -56,7 +56,7 @@ class MultiscaleSplitting(Method):
                     n_iter += splitting.cycle_length
         raise AssertionError("the scales never end")
 
-    def _through_scales(self, coef: np.ndarray, neg_grad: np.ndarray) -> Iterator[Splitting]:
+    def _through_scales(self, coef: np.ndarray, neg_grad: np.ndarray) -> Iterator[Cycles]:
         """Splittings from the shortest step to the longest, each going on from the last."""
         high = self.diagonal.max(axis=-1, keepdims=True)
         low = self.diagonal.min(axis=-1, keepdims=True) / _SPACING
@@ -65,7 +65,7 @@ class MultiscaleSplitting(Method):
         for share in np.linspace(0, 1, n_scales):
             metric = high * (low / high) ** share * np.ones_like(self.diagonal)
             with contextlib.suppress(np.linalg.LinAlgError):  # a singular Hessian, within rounding
-                splittings.append(Splitting(self.hessian, self.penalty, metric, 0, single=False))
+                splittings.append(Cycles(self.hessian, self.penalty, metric, 0, single=False))
         splittings[0].restart(coef, neg_grad)
         for last, following in itertools.pairwise(itertools.cycle(splittings)):
             yield last

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxreg.backend import lane_max
+from jaxreg.backend import concatenated, lane_max
 from jaxreg.penalties import Penalty, lanes
 from jaxreg.problem import Status, certify, free_features
 from jaxreg.solvers.quadratic.multiscale import is_multiscale
@@ -100,9 +100,7 @@ class Block:
             own = penalty if batch >= len(folds) else lanes.select(penalty, part)
             *fields, n_iter = self._model.improve(folds[part], own, fits.select(part), share)
             results.append((*fields, np.full(len(share.aim), max(n_iter, 1))))
-        joined = (
-            results[0] if len(results) == 1 else map(np.concatenate, zip(*results, strict=True))
-        )
+        joined = results[0] if len(results) == 1 else concatenated(results)
         coef, intercept, error, residual, last_move, spent = joined
         # A coefficient at rounding level is a zero that sits exactly on its threshold.
         if penalty.structure.coupling == "entry":

@@ -3,9 +3,6 @@
 import numpy as np
 
 from jaxreg.penalties import Penalty
-from jaxreg.problem import Problem
-from jaxreg.problem.grams import SharedGram
-from jaxreg.solvers.base import Settings
 from jaxreg.solvers.quadratic.base import QuadraticTerm
 from jaxreg.solvers.quadratic.hessians import Factored, Gram, Hessian, MatrixFree
 from jaxreg.solvers.quadratic.subproblem import Subproblem
@@ -15,19 +12,12 @@ from jaxreg.solvers.working_set.model import TRIAL_PRODUCTS, Improvement, Model
 
 # Hessian entries to solve with at once. Fewer, larger operations spare the interpreter lock.
 _BATCH_ENTRIES = 2**20
-_SHARING_ROWS = 300  # with fewer rows, a fold's Gram is cheaper to form than to look up
 
 
 class LeastSquares(Model):
-    def __init__(self, problem: Problem, settings: Settings) -> None:
-        super().__init__(problem, settings)
-        self._shared = SharedGram(problem)
-
     def begin_round(self, folds: np.ndarray, penalty: Penalty, features: np.ndarray) -> int:
-        problem, m = self.problem, features.shape[1]
-        self._forms = self.settings.hessian_forms(problem, penalty, m)
-        shares = len(folds) > 2 and problem.design.n_rows > _SHARING_ROWS and problem.grams is None
-        self._shares = shares and self._forms == [Gram] and self._shared.include(features)
+        m = features.shape[1]
+        self._forms = self.settings.hessian_forms(self.problem, penalty, m)
         return max(_BATCH_ENTRIES // m**2, 1)
 
     def improve(
@@ -50,8 +40,6 @@ class LeastSquares(Model):
 
     def _hessian(self, form: type, folds: np.ndarray, features: np.ndarray) -> Hessian:
         grams, pairs = self.problem.grams, zip(folds, features, strict=True)
-        if self._shares:
-            return Gram(np.stack([self._shared.of_fold(*pair) for pair in pairs]))
         if grams is not None and features.shape[1] == grams.shape[1]:
             return Gram(grams[folds])
         if grams is not None:

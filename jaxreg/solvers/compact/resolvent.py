@@ -1,7 +1,6 @@
-"""Douglas-Rachford splitting for least squares and one prox, as in quadratic/splitting.py.
+"""The inverse and the loop that run splitting (solvers/splitting.py) in compiled code.
 
-The inverse of ``G + R`` takes the correlations out of the iteration, so that on correlated columns
-it needs a tenth of FISTA's steps, and each is cheaper. All lambdas and responses share the inverse.
+On correlated columns it needs a tenth of FISTA's steps, and each is cheaper.
 """
 
 from typing import NamedTuple, Self
@@ -10,12 +9,12 @@ import jax
 import jax.numpy as jnp
 
 from jaxreg.backend import Array, lane_max, lane_sum
+from jaxreg.linalg.cholesky import solve_positive
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem, composite
 from jaxreg.problem.problem import gram_product
 from jaxreg.solvers.first_order.proximal_gradient import CHECK_EVERY
-
-_RELAXATION = 1.8
+from jaxreg.solvers.splitting import Splitting, relaxation
 
 
 class Resolvent(NamedTuple):
@@ -26,29 +25,28 @@ class Resolvent(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, penalty: Penalty) -> Self:
         """R should match the curvature on the support, which correlation lowers."""
-        usual, identity = (
-            composite.metric(problem, penalty)[..., :-1],
-            jnp.eye(problem.design.n_features),
-        )
+        usual = composite.metric(problem, penalty)[..., :-1]
+        identity = jnp.eye(problem.design.n_features)
         unit = 1 / problem.curvature
         overlap = lane_sum(problem.grams[:, None] ** 2 * unit * unit.mT) / len(identity)
         share = 0.6 / jnp.sqrt(jnp.maximum(overlap, 1))
         system = problem.grams + identity * (share * usual)[:, 0]
-        lower = jax.lax.linalg.cholesky(system, symmetrize_input=False)
-        inverse = jax.scipy.linalg.cho_solve((lower, True), identity + 0 * system)
+        inverse = solve_positive(system, identity + 0 * system)[0]
         return cls(share, share * usual, inverse)
 
     def descend(
         self, problem: Problem, penalty: Penalty, x: Array, aim: Array, steps: Array
     ) -> tuple[Array, Array, Array]:
         """The point after at most `steps`, how many it took, and where it is still moving."""
-        proximal, (coef, intercept) = penalty.proximal_map(1 / self.metric), composite.part(x)
+        weights, (coef, intercept) = relaxation(penalty) * self.metric, composite.part(x)
+        splitting = Splitting(
+            lambda v: gram_product(self.inverse, weights * v), penalty, self.metric
+        )
+        proximal, advance = splitting.proximal, splitting.iteration(0.0, problem.correlation)
         unit = jnp.sqrt(self.metric / (2 * problem.null_objective * self.share**3)) / aim
 
         def step(_: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
-            z, point = pair[0], proximal(pair[0])
-            right = problem.correlation + self.metric * (2 * point - z)
-            return z + _RELAXATION * (gram_product(self.inverse, right) - point), z
+            return advance(pair[0], proximal(pair[0])), pair[0]
 
         def burst(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             z, taken, moving = carry
