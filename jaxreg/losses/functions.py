@@ -10,11 +10,15 @@ _RUN = 16
 _TRIANGLE = np.triu(np.ones((_RUN, _RUN)))
 
 
+def exp_in_place(x: Array) -> Array:
+    """For a temporary array. On many rows, a new one costs NumPy as much as the arithmetic."""
+    return np.exp(x, out=x) if isinstance(x, np.ndarray) else namespace(x).exp(x)
+
+
 def safe_exp(x: Array) -> Array:
     """Levels off far beyond any fit, so that a row of weight zero never gives ``0 * inf``."""
     xp = namespace(x)
-    capped = xp.minimum(x, 0.45 * float(np.log(xp.finfo(x.dtype).max)))
-    return np.exp(capped, out=capped) if isinstance(capped, np.ndarray) else xp.exp(capped)
+    return exp_in_place(xp.minimum(x, 0.45 * float(np.log(xp.finfo(x.dtype).max))))
 
 
 def sigmoid(x: Array) -> Array:

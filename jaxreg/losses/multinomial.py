@@ -7,7 +7,7 @@ import numpy as np
 from jaxreg.backend import Array, lane_sum, matmul, namespace, stop_gradient
 from jaxreg.losses.base import Response
 from jaxreg.losses.closed_form import CLOSED_FORM, ClosedForm
-from jaxreg.losses.functions import xlogx
+from jaxreg.losses.functions import exp_in_place, xlogx
 from jaxreg.losses.labels import absent_class, encode_labels, proportions
 from jaxreg.tracing import is_traced
 
@@ -57,8 +57,10 @@ class Multinomial(ClosedForm):
         return -y * _log_softmax(eta)
 
     def derivative(self, eta: Array, y: Array, w: Array) -> Array:
-        wrong = self.mean(eta) * (1 - y)  # `mean - y` would cancel in well-classified rows
-        return wrong - y * wrong.sum(axis=-2, keepdims=True)
+        wrong = self.mean(eta)
+        wrong *= 1 - y  # `mean - y` would cancel in well-classified rows
+        wrong -= y * wrong.sum(axis=-2, keepdims=True)
+        return wrong
 
     def curvature(self, eta: Array, y: Array, w: Array) -> Array:
         return self.mean(eta)
@@ -84,8 +86,9 @@ class Multinomial(ClosedForm):
         return logs - logs.mean(axis=-2, keepdims=True)
 
     def mean(self, eta: Array) -> Array:
-        odds = namespace(eta).exp(_lowered(eta))
-        return odds / odds.sum(axis=-2, keepdims=True)
+        odds = exp_in_place(_lowered(eta))
+        odds /= odds.sum(axis=-2, keepdims=True)
+        return odds
 
 
 def _lowered(eta: Array) -> Array:

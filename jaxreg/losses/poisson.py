@@ -34,7 +34,9 @@ class Poisson(ClosedForm):
         return _divergence(y, eta)
 
     def derivative(self, eta: Array, y: Array, w: Array) -> Array:
-        return safe_exp(eta) - y
+        excess = safe_exp(eta)
+        excess -= y
+        return excess
 
     def curvature(self, eta: Array, y: Array, w: Array) -> Array:
         return safe_exp(eta)

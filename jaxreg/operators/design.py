@@ -36,7 +36,9 @@ class Design:
 
     def dot(self, coef: Array, intercept: Array = 0.0) -> Array:
         raw = coef * self.gain
-        return self.matrix.dot(raw) + (intercept - (raw * self.mean).sum(axis=-1, keepdims=True))
+        product = self.matrix.dot(raw)
+        product += intercept - (raw * self.mean).sum(axis=-1, keepdims=True)  # in place for NumPy
+        return product
 
     def transpose_dot(self, vectors: Array, balanced: bool = False) -> Array:
         """`balanced` promises vectors that sum to zero wherever the design is centred."""

@@ -1,8 +1,8 @@
 """Proximal Newton steps on one working set (Lee, Sun and Saunders, 2014).
 
 Each step minimizes the loss's second-order model plus the penalty, only as accurately as the
-present error calls for, and then searches along the move. Gradients and the search are in float64.
-The model only steers, so it may be in float32.
+present error calls for, and then searches along the move. The model and the first gradient only
+steer, so they may be in float32.
 """
 
 import abc
@@ -49,7 +49,7 @@ class Newton(abc.ABC):
         self._tolerance, self._settings = tolerance, settings
         single = not tolerance.stalls and _suits_float32(problem)
         self._modelled = as_floats(problem, np, np.float32) if single else problem
-        self._position = Position(problem, penalty, start, tolerance)
+        self._position = Position(problem, self._modelled, penalty, start, tolerance)
         self._damping = np.zeros_like(tolerance.null)
         self._errors = [np.inf, np.inf]
 

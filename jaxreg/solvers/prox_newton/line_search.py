@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxreg.backend import lane_max, lane_sum
+from jaxreg.backend import as_floats, lane_max, lane_sum
 from jaxreg.penalties import Penalty
 from jaxreg.problem import Problem
 from jaxreg.solvers.quadratic.tolerance import Tolerance
@@ -25,15 +25,17 @@ class Point(NamedTuple):
 
 
 class Position:
+    """`rough` is the problem in the precision of the first gradient, which only steers."""
+
     def __init__(
-        self, problem: Problem, penalty: Penalty, start: Fits, tolerance: Tolerance
+        self, problem: Problem, rough: Problem, penalty: Penalty, start: Fits, tolerance: Tolerance
     ) -> None:
         self._problem, self._penalty, self._tolerance = problem, penalty, tolerance
         coef = start.coef
         for piece in penalty.pieces:  # an extrapolated start may be out of bounds
             coef = piece.proximal_map(0.0)(coef)
         self.eta = problem.predict(coef, start.intercept)
-        self.here = self._point(coef, start.intercept, self.eta)
+        self.here = _point(rough, coef, start.intercept, self.eta.astype(rough.dtype, copy=False))
         self._value: np.ndarray | None = None
         # The derivative that the primal-dual Newton method expects, just inside its bounds.
         self._expected = 0.9 * self._derivative() if problem.loss.structure.residual_only else None
@@ -43,10 +45,6 @@ class Position:
 
     def _loss(self, eta: np.ndarray) -> np.ndarray:
         return self._problem.loss.value(eta, self._problem.y, self._problem.weights)
-
-    def _point(self, coef: np.ndarray, intercept: np.ndarray, eta: np.ndarray) -> Point:
-        gradient, slope = self._problem.gradient_at(eta)
-        return Point(coef, intercept, -gradient, slope * self._problem.fit_intercept)
 
     def curvature(self, lams: slice) -> np.ndarray:
         """For the next steps' model, at the predictors of `lams`."""
@@ -80,7 +78,7 @@ class Position:
         reach = np.maximum(lane_max(change), -change.min(axis=(-2, -1), keepdims=True))
         length, trial, eta = np.ones_like(cost), target, self.eta + change
         for halvings in range(_MAX_HALVINGS + 1):
-            there = self._point(trial, here.intercept + length * shift, eta)
+            there = _point(problem, trial, here.intercept + length * shift, eta)
             # Over a short step on a log scale, the mean of the two slopes gives the loss's change
             # without evaluating it, and without the rounding that can hide a small gain.
             final_rate = rate(there)
@@ -108,3 +106,8 @@ class Position:
             extra = self._penalty.value(trial) - cost
         self.here, self.eta, self._value = there, eta, value
         return (length == 1) & usable
+
+
+def _point(problem: Problem, coef: np.ndarray, intercept: np.ndarray, eta: np.ndarray) -> Point:
+    gradient, slope = as_floats(problem.gradient_at(eta), np, float)
+    return Point(coef, intercept, -gradient, slope * problem.fit_intercept)
