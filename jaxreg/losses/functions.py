@@ -27,7 +27,7 @@ def sigmoid(x: Array) -> Array:
 
 def softplus(x: Array) -> Array:
     if namespace(x) is np:
-        return np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))
+        return np.maximum(x, 0) + np.log1p(exp_in_place(-abs(x)))
     return jax.nn.softplus(x)  # the form above has the wrong derivative at 0
 
 

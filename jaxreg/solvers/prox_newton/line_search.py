@@ -36,15 +36,15 @@ class Position:
             coef = piece.proximal_map(0.0)(coef)
         self.eta = problem.predict(coef, start.intercept)
         self.here = _point(rough, coef, start.intercept, self.eta.astype(rough.dtype, copy=False))
-        self._value: np.ndarray | None = None
         # The derivative that the primal-dual Newton method expects, just inside its bounds.
         self._expected = 0.9 * self._derivative() if problem.loss.structure.residual_only else None
 
     def _derivative(self) -> np.ndarray:
         return self._problem.loss.derivative(self.eta, self._problem.y, self._problem.weights)
 
-    def _loss(self, eta: np.ndarray) -> np.ndarray:
-        return self._problem.loss.value(eta, self._problem.y, self._problem.weights)
+    def _loss(self, eta: np.ndarray, lams: np.ndarray) -> np.ndarray:
+        problem = self._problem.at(lams)
+        return problem.loss.value(eta[:, lams], problem.y, problem.weights)
 
     def curvature(self, lams: slice) -> np.ndarray:
         """For the next steps' model, at the predictors of `lams`."""
@@ -82,14 +82,14 @@ class Position:
             # Over a short step on a log scale, the mean of the two slopes gives the loss's change
             # without evaluating it, and without the rounding that can hide a small gain.
             final_rate = rate(there)
-            rise, value = length * (initial_rate + final_rate) / 2, None
+            rise = length * (initial_rate + final_rate) / 2
             short = (length * reach < 0.5) & loss.structure.log_scale
             # By convexity, the final slope alone bounds what a longer step can lose.
             short |= (length * (final_rate + 0.3 * promised) + extra <= rounding) & (extent < 3)
-            if not short.all():
-                before = self._value = self._loss(self.eta) if self._value is None else self._value
-                value = self._loss(eta)
-                rise = np.where(short, rise, value - before - 1e-14 * abs(before))
+            if len(lams := np.flatnonzero(~short.all(axis=(0, 2, 3)))):
+                before, after = (self._loss(each, lams) for each in (self.eta, eta))
+                exact = after - before - 1e-14 * abs(before)
+                rise[:, lams] = np.where(short[:, lams], rise[:, lams], exact)
             gains = rise + extra <= 0.1 * length * promised + rounding
             refused = ~(gains & np.isfinite(final_rate)) & (length > 0)
             if not refused.any():
@@ -104,7 +104,7 @@ class Position:
             trial = np.where(length == 1, target, here.coef + length * move)
             eta = self.eta + length * change
             extra = self._penalty.value(trial) - cost
-        self.here, self.eta, self._value = there, eta, value
+        self.here, self.eta = there, eta
         return (length == 1) & usable
 
 

@@ -16,6 +16,8 @@ from jaxreg.solvers.working_set.model import Model
 from jaxreg.solvers.working_set.schedule import Schedule
 from jaxreg.threads import checkpoint
 
+_CACHE_ENTRIES = 2**16
+
 
 class Block:
     def __init__(self, model: Model, penalty: Penalty, lams: slice) -> None:
@@ -32,9 +34,14 @@ class Block:
         penalty = self._penalty
         if not penalty.structure.screens or self._p <= sets.SMALL_PROBLEM:
             return sets.Choice.of_everything(len(self._folds), self._p)
-        step = 1.0 if penalty.structure.convex else 1 / self._model.curvature[self._folds]
+        step = 1 / self._model.curvature[self._folds]
         penalty = penalty if lams == slice(None) else lanes.select(penalty, lams=lams)
-        kkt_ratio = penalty.kkt_ratio(neg_grad, step).max(axis=(1, 2))
+        n_parts = min(neg_grad.size // _CACHE_ENTRIES + 1, len(neg_grad))
+        parts = (
+            lanes.select((penalty, neg_grad, step), slice(folds[0], folds[-1] + 1))
+            for folds in np.array_split(np.arange(len(neg_grad)), n_parts)
+        )
+        kkt_ratio = np.concatenate([own.kkt_ratio(*at).max(axis=(1, 2)) for own, *at in parts])
         kkt_ratio[:, self._free] = np.inf
         return sets.choose(kkt_ratio, support)
 
