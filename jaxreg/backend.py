@@ -93,15 +93,41 @@ class Extensible(abc.ABC):  # noqa: B024
 def matmul(a: Array, b: Array) -> Array:
     if namespace(a, b) is np:
         return a @ b
-    # Accelerators otherwise round float32 operands to 10 bits.
-    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+    # Accelerators otherwise round float32 operands to 10 bits. Float64 is never rounded, and asking
+    # for precision makes a CPU's product with one vector several times slower.
+    narrow = jnp.result_type(a, b) != np.float64
+    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST if narrow else None)
 
 
-def matvec(matrices: Array, vectors: Array) -> Array:
+def lane_product(matrices: Array, vectors: Array) -> Array:
+    """Multiply all of each fold's `vectors`, of shape (folds, ..., m), by its matrix.
+
+    A square one must be symmetric, which spares XLA a transposition.
+    """
+    flat = vectors.reshape(len(vectors), -1, vectors.shape[-1])
     if namespace(matrices, vectors) is np:
-        return np.matvec(matrices, vectors)
-    # Float64 is never rounded, and asking for precision makes this six times slower on a CPU.
-    return jax.vmap(jnp.matmul if matrices.dtype == np.float64 else matmul)(matrices, vectors)
+        found = flat @ (matrices if matrices.shape[1] == matrices.shape[2] else matrices.mT)
+    else:
+        found = (
+            _product(matrices[0], flat[0]) if len(flat) == 1 else jax.vmap(_product)(matrices, flat)
+        )
+    return found.reshape(*vectors.shape[:-1], matrices.shape[-2])
+
+
+@jax.custom_batching.custom_vmap
+def _product(matrix: Array, vectors: Array) -> Array:
+    """XLA is fastest with a lone vector on the right, and with several on the left."""
+    if len(vectors) == 1:
+        return matmul(matrix, vectors[0])[None]
+    return matmul(vectors, matrix if len(matrix) == matrix.shape[1] else matrix.T)
+
+
+@_product.def_vmap
+def _(size: int, batched: list[bool], matrix: Array, vectors: Array) -> tuple[Array, bool]:
+    if batched[0]:
+        return jax.vmap(_product.fun, (0, 0 if batched[1] else None))(matrix, vectors), True
+    found = _product(matrix, vectors.reshape(-1, vectors.shape[-1]))
+    return found.reshape(*vectors.shape[:-1], len(matrix)), True
 
 
 def clip(x: Array, lower: Array, upper: Array) -> Array:

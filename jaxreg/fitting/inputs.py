@@ -210,6 +210,8 @@ def usable(
         return array
     if flaws is None:
         return namespace(array, counted).where(wild & ~counted, 0, array)
+    if per_entry.shape != wild.shape:  # rows first, or a `vmap` over weights would repeat all of X
+        counted = wild.reshape(len(wild), -1).any(axis=1) & (weights > 0)
     flaws.append(counted.any())
     return namespace(array).where(wild, 0, array)
 

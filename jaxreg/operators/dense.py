@@ -40,6 +40,8 @@ class DenseMatrix(Matrix):
         if namespace(self.values, weights) is not np:
             if self.on_one_device:  # under `vmap`, XLA would transpose each X to share the weights
                 weights = weights + 0 * self.values[:, 0]
+            if len(weights) == 1 and self.on_one_device:  # a sum needs no array of the squares
+                return matmul(weights, self.values), (weights.T * self.values**2).sum(axis=0)[None]
             return matmul(weights, self.values), matmul(weights, self.values**2)
         # Pieces that fit the cache spare a second array as large as X.
         n, p = self.shape
@@ -75,10 +77,10 @@ class DenseMatrix(Matrix):
             copy[start : start + 128] = self.values[start : start + 128]
         return type(self)(copy)
 
-    def take_columns(self, index: Array) -> Self:
+    def take_columns(self, index: Array) -> "DenseMatrix":
         if namespace(self.values) is np and self.values.flags.f_contiguous:
-            return type(self)(self.values.T[index].T)
-        return type(self)(self.values.take(index, axis=1))
+            return DenseMatrix(self.values.T[index].T)
+        return DenseMatrix(self.values.take(index, axis=1))
 
     def take_rows(self, rows: np.ndarray) -> Self:
         if namespace(self.values) is np and self.values.flags.fnc:
@@ -106,6 +108,24 @@ class DenseMatrix(Matrix):
 
     def to_dense(self) -> Array:
         return self.values
+
+
+class CompactMatrix(DenseMatrix):
+    """In compiled code, with the sums for one set of folds. They spare two more passes over X."""
+
+    sums: Array
+    products: Array
+
+    @classmethod
+    def of(cls, values: Array, weights: Array) -> Self:
+        """`weights` has shape (folds, rows)."""
+        return cls(values, matmul(weights, values), matmul(values.T * weights[:, None], values))
+
+    def moments(self, weights: Array) -> tuple[Array, Array]:
+        return self.sums, self.products.diagonal(axis1=1, axis2=2)
+
+    def gram(self, weights: Array) -> Array:
+        return self.products
 
 
 def centre_and_spread(rows: Array) -> tuple[Array, Array]:

@@ -7,7 +7,9 @@ import jax
 import numpy as np
 
 from jaxreg.backend import Array, namespace, pytree, stop_gradient
+from jaxreg.operators.dense import DenseMatrix
 from jaxreg.operators.matrix import Matrix
+from jaxreg.tracing import is_traced
 from jaxreg.tracing.batches import largest_in_batch
 
 
@@ -25,6 +27,7 @@ class Design:
     gain: Array
     scale: Array  # a solver's coefficients are the reported ones times this
     variance: Array  # the mean square of each column as the solver sees it
+    source: tuple[Matrix, Array] | None = None  # a traced dense X, and what `matrix` took from it
 
     @property
     def n_rows(self) -> int:
@@ -58,7 +61,19 @@ class Design:
         return dataclasses.replace(self, gain=xp.where(where, 1 / self.scale, self.gain))
 
     def select(self, folds: Any) -> Self:
-        return self._map_per_fold(self.matrix, lambda field: field[folds])
+        design = self._map_per_fold(self.matrix, lambda field: field[folds])
+        return design if self.source is None else dataclasses.replace(design, source=self.source)
+
+    def bare(self) -> Self:
+        """X and a shift that is yet to be taken from it, so that XLA need not copy all of X."""
+        matrix, shift = self.source or (self.matrix, None)
+        return type(self)(matrix, shift, *[None] * 4)
+
+    def settled(self) -> Self:
+        """A `bare` design with its shift taken. Any other is left as it is."""
+        if self.mean is not None or self.shift is None:
+            return self
+        return type(self)(DenseMatrix(self.matrix.values - self.shift), *[None] * 5)
 
     def take(self, columns: Array) -> Self:
         """Keep the same columns in every fold."""
@@ -74,7 +89,7 @@ class Design:
         return self._map_per_fold(matrix, lambda field: field[folds, 0, 0, index][:, None, None])
 
     def take_rows(self, rows: np.ndarray) -> Self:
-        return dataclasses.replace(self, matrix=self.matrix.take_rows(rows))
+        return dataclasses.replace(self, matrix=self.matrix.take_rows(rows), source=None)
 
     def columns(self) -> Array:
         """All columns as a dense array of shape (folds, 1, features, rows)."""
@@ -141,4 +156,6 @@ def make_design(
         shifted, shift, mean = matrix, xp.zeros_like(shift), xp.zeros_like(mean)
     gain = varies / scale
     per_fold = (mean, gain, scale, variance * gain * gain)
-    return Design(shifted, shift, *(field[:, None, None] for field in per_fold))
+    lazy = shifted is not matrix and isinstance(matrix, DenseMatrix) and is_traced(matrix.values)
+    source = (matrix, shift) if lazy else None
+    return Design(shifted, shift, *(field[:, None, None] for field in per_fold), source=source)  # type: ignore[misc]

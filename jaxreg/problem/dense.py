@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxreg.backend import Array
-from jaxreg.operators import DenseMatrix
+from jaxreg.operators.dense import CompactMatrix, DenseMatrix
 from jaxreg.penalties import Penalty
 from jaxreg.penalties.jacobian import Colouring, ProxJacobian
 from jaxreg.problem import composite
@@ -23,12 +23,14 @@ from jaxreg.problem.problem import Problem, in_double_precision
 
 def densified(problem: Problem) -> Problem:
     """In float64, with a dense X, and with Grams for least squares."""
-    matrix = DenseMatrix(problem.design.matrix.to_dense())
-    problem = problem.with_design(dataclasses.replace(problem.design, matrix=matrix))
+    design = problem.design.settled()
+    values, weights = design.matrix.to_dense(), problem.raw_weights
+    lacks_grams = problem.loss.structure.quadratic and problem.grams is None
+    weights = weights / weights.sum(axis=1, keepdims=True)
+    matrix = CompactMatrix.of(values, weights) if lacks_grams else DenseMatrix(values)
+    problem = problem.with_design(dataclasses.replace(design, matrix=matrix))
     problem = in_double_precision(problem)
-    if not problem.loss.structure.quadratic or problem.grams is not None:
-        return problem
-    return with_grams(with_correlation(problem))
+    return with_grams(with_correlation(problem)) if lacks_grams else problem
 
 
 def n_systems(problem: Problem, penalty: Penalty) -> int:

@@ -8,7 +8,7 @@ import dataclasses
 
 import numpy as np
 
-from jaxreg.backend import Array, matmul, namespace, ratio
+from jaxreg.backend import Array, namespace, ratio
 from jaxreg.operators.matrix import Part
 from jaxreg.problem.problem import Problem
 
@@ -19,8 +19,8 @@ def fold_grams(problem: Problem) -> Array:
     """The Grams of the design's columns, of shape (folds, features, features), where X is."""
     design, weights = problem.design, problem.raw_weights
     if namespace(weights) is not np:  # compiled code cannot sort rows into classes
-        columns = design.columns() * problem.weights**0.5
-        return matmul(columns, columns.mT)[:, 0]
+        mean, gain = design.mean[:, 0], design.gain[:, 0]
+        return (design.matrix.gram(problem.weights[:, 0, 0]) - mean.mT * mean) * gain.mT * gain
     parts, shares = _classes(weights)
     mixes = shares / weights.sum(axis=1, keepdims=True)
     return design.matrix.grams(parts, mixes, design.mean[:, 0], design.gain[:, 0])

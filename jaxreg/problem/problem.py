@@ -12,9 +12,8 @@ from jaxreg.backend import (
     Array,
     as_floats,
     in_dtype,
+    lane_product,
     lane_sum,
-    matmul,
-    matvec,
     namespace,
     pytree,
     ratio,
@@ -105,7 +104,7 @@ class Problem:
 
     def gram_neg_grad(self, coef: Array) -> Array:
         """The negative gradient of least squares, from the `grams` and not from the rows."""
-        return self.correlation - gram_product(self.grams, coef)
+        return self.correlation - lane_product(self.grams, coef)
 
     def null_fit(self, n_lams: int = 1) -> tuple[Array, Array]:
         """The coefficients and the intercept of the fit without features, for each lambda."""
@@ -152,14 +151,6 @@ class Problem:
 
     def with_design(self, design: Design) -> Self:
         return dataclasses.replace(self, design=design)
-
-
-def gram_product(grams: Array, coef: Array) -> Array:
-    """Multiply each lane by its fold's symmetric matrix."""
-    flat = coef.reshape(len(coef), -1, coef.shape[-1])
-    if flat.shape[1] == 1:  # XLA is twice as fast with a lone vector on the right
-        return matvec(grams, flat[:, 0]).reshape(coef.shape)
-    return matmul(flat, grams).reshape(coef.shape)
 
 
 def make_problem(
@@ -264,15 +255,17 @@ def bare(problem: Problem) -> Problem:
     outputs = np.zeros((1, 1, problem.n_outputs, 1))
     derived: Any = dict.fromkeys(("y_shift", "weights", "null_objective", "null_curvature"))
     derived |= {"grams": None, "correlation": None}
-    design = Design(problem.design.matrix, *[None] * 5)
-    return dataclasses.replace(problem, design=design, null_intercept=outputs, **derived)
+    return dataclasses.replace(
+        problem, design=problem.design.bare(), null_intercept=outputs, **derived
+    )
 
 
 def in_double_precision(problem: Problem) -> Problem:
     """Set up a `bare` problem again in float64. A whole one that is in float64 is kept."""
     if problem.weights is not None and problem.dtype == np.float64:
         return problem
-    given = problem.design.matrix, problem.y, problem.raw_weights, problem.offset
+    matrix = in_dtype(problem.design, np.float64).settled().matrix
+    given = matrix, problem.y, problem.raw_weights, problem.offset
     wide = make_problem(
         *in_dtype((*given, problem.at(slice(-1, None)).loss), np.float64),
         dtype=np.dtype(np.float64),

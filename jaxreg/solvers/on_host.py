@@ -59,7 +59,7 @@ class OnHost(NamedTuple):
             lambda flag, differs, a: a[0] if flag and not differs else a, batched, varies, arguments
         )
         in_problem, in_penalty, _, in_positions, _ = varies
-        if in_positions or _any((in_problem.design.matrix, in_problem.loss, in_problem.offset)):
+        if in_positions or _any((in_problem.design, in_problem.loss, in_problem.offset)):
             return None
         batch = _Batch(self, size, problem, penalty, in_penalty, start, positions)
         if in_problem.y:
