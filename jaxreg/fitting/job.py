@@ -1,6 +1,7 @@
 """One call's data, folds and solver: what `fit`, `path` and model selection are made of."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -26,7 +27,7 @@ from jaxreg.fitting.options import Options
 from jaxreg.fitting.pilots import Pilots
 from jaxreg.fitting.precision import Mode
 from jaxreg.fitting.progress import progress_bar
-from jaxreg.fitting.results import Path
+from jaxreg.fitting.results import Fit, Path
 from jaxreg.losses import Squared
 from jaxreg.penalties import Family, Penalty, families, lanes
 from jaxreg.penalties.adaptive import with_weights
@@ -226,6 +227,10 @@ class Job:
         loss, limits = self.data.loss, self.session.limits(penalty)
         doubts = functools.partial(doubts_about, self.session.problem, penalty)
         warn_if_unconverged(status, gap, n_iter, limits, loss, doubts)
+
+    def as_fit(self, solution: Solution, lam: Array = None) -> Fit:
+        """The last fold's only fit."""
+        return dataclasses.replace(self.as_path(solution, np.ones(1))[0], lam=lam)
 
     def as_path(self, solution: Solution, lams: Array, fold: slice = LAST_FOLD) -> Path:
         """One fold's fits, in the units of X."""

@@ -1,7 +1,5 @@
 """Fitting one penalty, or a path of them."""
 
-import numpy as np
-
 from jaxreg.devices import on_automatic_axes
 from jaxreg.fitting.inputs import check_data
 from jaxreg.fitting.job import Job
@@ -72,7 +70,7 @@ def fit(
         penalty = job.one_lane(penalty)
         solution = job.solve_one(penalty, start_from(init, job, penalty))
         job.warn(solution.status, solution.gap, solution.n_iter, penalty)
-        return job.deliver(job.as_path(solution, np.ones(1))[0])
+        return job.deliver(job.as_fit(solution))
 
 
 @on_automatic_axes

@@ -191,6 +191,7 @@ class Fit(_Model):
         feature_names: the columns of X, if it was a data frame.
         classes: a classifier's labels, in the order of its probabilities: sorted, or in the order
             of a categorical's levels.
+        lam: its lambda, if it comes from a path or a cross-validation; otherwise None.
 
     Examples:
         >>> X, y = [[1.0, 1.0], [-1.0, 1.0], [1.0, -1.0], [-1.0, -1.0]], [9.0, 1.0, 7.0, 3.0]
@@ -198,6 +199,8 @@ class Fit(_Model):
         >>> fit.coef.round(6).tolist(), fit.selected
         ([2.0, 0.0], ('x0',))
     """
+
+    lam: NDArray | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def selected(self) -> tuple[str, ...]:
@@ -267,23 +270,13 @@ class Path(_Model):
         if isinstance(index, int | np.integer) and not -len(self) <= index < len(self):
             raise IndexError(f"the path has {len(self)} lambdas, so there is no fit {index}")
         xp = jnp if is_traced(index) else namespace(self.coef)
-        along = (
-            "coef",
-            "intercept",
-            "converged",
-            "gap",
-            "n_iter",
-            "reference",
-            "methods",
-            "lams",
-            "losses",
-        )
+        along = "coef intercept converged gap n_iter reference methods lams losses".split()  # noqa: SIM905
         arrays = {name: getattr(self, name) for name in along}
         fields = vars(self) | jax.tree.map(lambda array: xp.asarray(array)[index], arrays)
         lams, losses = fields.pop("lams"), fields.pop("losses")
         if lams.ndim:
             return Path(**fields, lams=lams, losses=losses)
-        return Fit(**fields | {"loss": losses or self.loss})
+        return Fit(**fields | {"loss": losses or self.loss}, lam=lams)
 
     def __iter__(self) -> Iterator[Fit]:
         return (self[i] for i in range(len(self)))

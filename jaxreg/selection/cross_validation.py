@@ -131,7 +131,7 @@ def cross_validate(
         with job.progress(len(points) * len(order)):
             if per_output:
                 curves = [trials_of_each(job, request) for request in requests]
-                refit = functools.partial(refit_each, job, requests, points)
+                refit = functools.partial(refit_each, job, requests, points, xp.stack(grids))
             else:
                 curves, paths = zip(*_curves(job, requests), strict=True)  # type: ignore[assignment]
                 refit = functools.partial(_refit, job, families, points, grids, paths, back)
@@ -239,9 +239,11 @@ def _refit(
     """The path in the caller's order `back`, and full-precision fits at the chosen lambdas."""
 
     def polished(i: int, lane: Array) -> Fit:
-        penalty = job.one_lane(families[i](namespace(lane).asarray(grids[i])[lane]))
-        fit = job.solve_one(penalty, paths[i].select(lams=lane[None]), LAST_FOLD)
-        return job.as_path(fit, np.ones(1))[0]
+        lam, fit = namespace(lane).asarray(grids[i])[lane], paths[i].select(lams=lane[None])
+        penalty = job.one_lane(families[i](lam))
+        if job.session.gains_by_polishing(penalty):
+            fit = job.solve_one(penalty, fit, LAST_FOLD)
+        return job.as_fit(fit, lam)
 
     def of_point(i: int) -> Chosen:
         path, best = job.as_path(paths[i].select(lams=back), grids[i][back]), polished(i, lowest)

@@ -1,5 +1,6 @@
 """Cross-validation in which each response chooses its own lambda."""
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -69,6 +70,7 @@ def refit_each(
     job: Validation,
     requests: list[Request],
     points: list[dict[str, Any]],
+    lams: Array,
     point: Array,
     lowest: Array,
     simplest: Array,
@@ -102,6 +104,7 @@ def refit_each(
             fits = Solution._make([coef, intercept, *worst, *fits[5:]])
         found = fits
     assert found is not None
-    best_1se, best = job.as_path(found, np.ones(2))
+    both = job.as_path(found, np.ones(2))
+    best_1se, best = (dataclasses.replace(both[i], lam=lams[point, chosen[i]]) for i in (0, 1))
     params = jax.tree.map(lambda *values: xp.asarray(values)[point], *points)
     return Chosen(params, None, best, best_1se)

@@ -86,6 +86,10 @@ class Session:
         solver = self.compiled_solver(penalty)
         return solver is not None and not auto.is_compact(solver, self.problem, penalty)
 
+    def gains_by_polishing(self, penalty: Penalty) -> bool:
+        """Float32's queue always goes as far as it can. A derivative is cheaper for a lone fit."""
+        return not (self.eager and self.dtype == np.float32 and self.uses_queue(penalty))
+
     def kept_grams(self, most_sharing: float) -> np.ndarray | None:
         """The Grams that a compiled fit was given, as two parts that add up to float64's."""
         if not (self._set_up_in_numpy and auto.compact_keeps_grams(self.problem, most_sharing)):

@@ -101,7 +101,7 @@ def _cross_validation(job: _Folds) -> Criterion:
 
 def _of_fit(job: Job, function: Callable[..., Array]) -> Callable[[Penalty, Solution], Array]:
     def loss(penalty: Penalty, solution: Solution) -> Array:
-        value = function(job.as_path(solution, np.ones(1))[0])
+        value = function(job.as_fit(solution))
         if jnp.shape(value) != ():
             raise ValueError(f"criterion must return one number, not shape {jnp.shape(value)}")
         return value

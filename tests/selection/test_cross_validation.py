@@ -161,3 +161,11 @@ def test_jit_and_vmap_equal_eager_calls(x64, solver):
         assert_allclose(batch.lam_1se[i], eager.lam_1se)
         assert_allclose(batch.mean[i], eager.mean, rtol=1e-5)
         assert_allclose(batch.best.coef[i], eager.best.coef, atol=1e-6)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
+def test_a_fit_knows_the_lambda_that_it_came_from(transform):
+    X, y = correlated(40, 5)
+    cv = transform(lambda y: jr.cross_validate(X, y, jr.ridge, [9.0, 0.5, 0.01, 1e-3], cv=4))(y)
+    assert (cv.best.lam, cv.best_1se.lam, cv.path[1].lam) == (cv.lam_min, cv.lam_1se, 0.5)
+    assert jr.fit(X, y, jr.ridge(0.5)).lam is None

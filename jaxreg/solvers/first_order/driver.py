@@ -19,7 +19,9 @@ from jaxreg.threads import checkpoint
 from jaxreg.tracing import is_concrete
 from jaxreg.tracing.modes import loop
 
-_LINGERING = 5  # rounds that a few slow fits may keep all slots running
+# Fewer slots need a program of their own, so a few slow fits may keep all slots running for this
+# many rounds, or this share of all rounds if that is more.
+_LINGERING, _LINGERING_SHARE = 5, 1 / 3
 
 
 def drain(
@@ -80,7 +82,8 @@ def _run(
     """Stop early if the fits are done or would suit `narrower` slots. Report what is left."""
 
     def is_going(queue: Queue) -> Array:
-        return queue.occupied(task).any() & (queue.lingered < _LINGERING)
+        patience = jnp.maximum(_LINGERING, _LINGERING_SHARE * queue.rounds)
+        return queue.occupied(task).any() & (queue.lingered < patience)
 
     def step(carry: tuple[Array, Queue]) -> tuple[Array, Queue]:
         queue = layout.of(run_round(task, carry[1]))
