@@ -145,8 +145,9 @@ def compact_steps(
         return "FISTA" if asked.accelerate else "ISTA", first_steps, _SLOW if finishes else None
     if quadratic and form and form.is_ridge:
         return "Cholesky", 0, None
-    if quadratic and penalty.structure.convex and composite.has_one_prox(penalty):
-        return "DouglasRachford", 2 * first_steps, newton_after
+    smooth = quadratic or problem.loss.structure.log_scale  # Huber's curvature jumps
+    if smooth and penalty.structure.convex and composite.has_one_prox(penalty):
+        return "DouglasRachford" if quadratic else "ProxNewton", 400, newton_after
     return "FISTA", first_steps, newton_after
 
 

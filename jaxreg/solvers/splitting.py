@@ -10,10 +10,12 @@ prox gets one copy of the coefficients for each piece, stacked on the axis of ou
 NumPy or JAX.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from jaxreg.backend import Array, namespace
 from jaxreg.penalties import Penalty
+
+Map = Callable[[Array], Array]
 
 
 def relaxation(penalty: Penalty) -> float:
@@ -22,12 +24,19 @@ def relaxation(penalty: Penalty) -> float:
 
 
 class Splitting:
-    """`resolve` multiplies by ``2 a (H + R)^-1 R``."""
+    """`resolve` multiplies by ``stride (H + R)^-1 R``, where `stride` is 2 a."""
 
-    def __init__(self, resolve: Callable[[Array], Array], penalty: Penalty, metric: Array) -> None:
-        self._resolve, self._stride, self.metric = resolve, relaxation(penalty), metric
-        self.pieces = penalty.pieces
-        self._proximals = [piece.proximal_map(len(self.pieces) / metric) for piece in self.pieces]
+    def __init__(
+        self, resolve: Map, proximals: Sequence[Map], metric: Array, stride: float
+    ) -> None:
+        """`proximals` has each piece's prox, whose step is their number over `metric`."""
+        self._resolve, self._proximals, self.metric, self._stride = (
+            resolve,
+            proximals,
+            metric,
+            stride,
+        )
+        self.n_pieces = len(proximals)
 
     def iteration(self, base: Array, neg_grad: Array) -> Callable[[Array, Array], Array]:
         """The step from z and its x, for the f that has this negative gradient at `base`.
@@ -50,17 +59,17 @@ class Splitting:
         return advance
 
     def proximal(self, state: Array) -> Array:
-        if len(self.pieces) == 1:
+        if self.n_pieces == 1:
             return self._proximals[0](state)
         copies = self.by_piece(state)
         points = [proximal(copies[:, :, k]) for k, proximal in enumerate(self._proximals)]
         return namespace(state).concatenate(points, axis=2)
 
     def by_piece(self, stacked: Array) -> Array:
-        return stacked.reshape(*stacked.shape[:2], len(self.pieces), -1, stacked.shape[-1])
+        return stacked.reshape(*stacked.shape[:2], self.n_pieces, -1, stacked.shape[-1])
 
     def spread(self, coef: Array) -> Array:
-        return coef if len(self.pieces) == 1 else namespace(coef).tile(coef, (len(self.pieces), 1))
+        return coef if self.n_pieces == 1 else namespace(coef).tile(coef, (self.n_pieces, 1))
 
     def merge(self, stacked: Array) -> Array:
-        return stacked if len(self.pieces) == 1 else self.by_piece(stacked).mean(axis=2)
+        return stacked if self.n_pieces == 1 else self.by_piece(stacked).mean(axis=2)

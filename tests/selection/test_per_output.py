@@ -33,6 +33,7 @@ def assert_as_alone(X, family, Y=None, call=jr.cross_validate, **options):
         assert_allclose(cv.scores[..., i], alone.scores, rtol=1e-4, atol=1e-12)
         assert_allclose(cv.se[..., i], alone.se, rtol=1e-3, atol=1e-12)
         assert_allclose([cv.lam_min[i], cv.lam_1se[i]], [alone.lam_min, alone.lam_1se])
+        assert_allclose([cv.best.lam[i], cv.best_1se.lam[i]], [alone.lam_min, alone.lam_1se])
         assert {name: values[i] for name, values in cv.best_params.items()} == alone.best_params
         for ours, theirs in ((cv.best, alone.best), (cv.best_1se, alone.best_1se)):
             assert_allclose(ours.predict(X)[:, i], theirs.predict(X), rtol=1e-5, atol=1e-6)

@@ -69,6 +69,40 @@ def test_wide_correlated_and_badly_scaled_batches_match_the_engine(name, x64):
     assert_allclose(fits.coef, [fit(*each).coef for each in data], atol=1e-5)
 
 
+@pytest.mark.parametrize("loss", ["poisson", pytest.param("multinomial", marks=pytest.mark.slow)])
+def test_proximal_newton_alone_finishes_an_easy_batch(loss, x64):
+    X, y = correlated(60, 6)
+    counts, lams = np.digitize(y + 2 * np.sin(np.arange(60)), [-1, 1]), np.array([0.2, 0.05, 0.02])
+
+    def fit(lam):
+        return jr.fit(X, counts, jr.group_lasso(lam, np.arange(6) // 2), loss=loss)
+
+    fits = jax.jit(jax.vmap(fit))(lams)
+    assert fits.converged.all() and fits.solver == ("ProxNewton",)
+    assert_allclose(fits.coef, [fit(lam).coef for lam in lams], atol=1e-8)
+
+
+def test_splitting_through_the_rows_alone_finishes_a_wide_path():
+    X, y = correlated(20, 70, correlation=0.1)
+    path = jr.path(X, y, jr.elastic_net, [1.0, 0.5], solver=jr.solvers.SemismoothNewton())
+    assert path.solver == ("DouglasRachford",)
+    assert_allclose(path.coef, jr.path(X, y, jr.elastic_net, [1.0, 0.5]).coef, atol=1e-7)
+
+
+@pytest.mark.slow
+def test_groups_of_very_unequal_columns_converge_by_newton_in_both_engines():
+    X, y = correlated(100, 30)
+    X = X * np.random.default_rng(0).permutation(np.geomspace(1, 1e5, 30))
+
+    def path(solver):
+        groups = np.arange(30) // 5
+        return jr.path(X, y, lambda lam: jr.group_lasso(lam, groups), n_lams=20, solver=solver)
+
+    eager, compiled = path("auto"), path(jr.solvers.SemismoothNewton())
+    assert "AugmentedLagrangian" in eager.solver and "SemismoothNewton" in compiled.solver
+    assert_allclose(compiled.predict(X), eager.predict(X), atol=1e-4)
+
+
 @pytest.mark.gpu
 def test_ridge_at_zero_is_the_shortest_fit_and_follows_powers_of_a_year(x64):
     X, y = correlated(10, 25)

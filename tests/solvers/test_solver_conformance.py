@@ -98,8 +98,9 @@ def test_a_solver_matches_cvxpy_or_refuses(kind, case):
         return
     path = solve(case, kind())
     compact = {"ridge": "Cholesky"} | dict.fromkeys(["net", "bounded", "group"], "DouglasRachford")
+    compact["split"] = "FISTA"
     assert path.solver[0] == (
-        compact.get(case, "FISTA") if kind is SemismoothNewton else kind.__name__
+        compact.get(case, "ProxNewton") if kind is SemismoothNewton else kind.__name__
     )
     assert_allclose(path.coef, expected(case), atol=2e-4)
 

@@ -1,7 +1,8 @@
 """Rounds of cheap steps, Newton steps and the certificate, over a few lambdas at a time.
 
-Splitting or FISTA finishes an easy problem in less time than a few factorizations take. On a hard
-one it finds most of the support, from which Newton needs few steps. Should those fail, it goes on.
+The cheap steps are FISTA's, or those of splitting on least squares or on a loss's quadratic models.
+They finish an easy problem in less time than a few factorizations take. On a hard one they find
+most of the support, from which semismooth Newton needs few steps. Should those fail, they go on.
 """
 
 import dataclasses
@@ -18,11 +19,13 @@ from jaxreg.penalties.jacobian import Colouring
 from jaxreg.problem import Problem, Status, composite, dense
 from jaxreg.solvers.collinear import is_doubtful
 from jaxreg.solvers.compact.cholesky import solve_ridge
+from jaxreg.solvers.compact.prox_newton import descend
 from jaxreg.solvers.compact.resolvent import Resolvent
 from jaxreg.solvers.first_order.objective import Objective
 from jaxreg.solvers.first_order.proximal_gradient import CHECK_EVERY, State, where
 from jaxreg.solvers.semismooth import Lagrangian, Piece, where_going
 from jaxreg.solvers.solution import Solution, to_bits
+from jaxreg.solvers.splitting import relaxation
 
 _MAX_ROUNDS = 15
 
@@ -54,7 +57,7 @@ class _Round(NamedTuple):
 class Compact:
     """Equal for requests that can share one compiled program."""
 
-    name: str  # "Cholesky", "DouglasRachford", "FISTA" or "ISTA"
+    name: str  # "Cholesky", "DouglasRachford", "ProxNewton", "FISTA" or "ISTA"
     first_steps: int  # before the first certificate; each later round may take four times as many
     newton_after: int | None  # iterations
     folds: tuple[int, int, int]
@@ -70,7 +73,9 @@ class Compact:
         limits = limits._replace(max_iter=limits.max_iter * valid)
         penalty = lanes.select(penalty, slice(*self.folds))
         origin = composite.join(*(start or problem.null_fit())[:2])
-        resolvent = Resolvent.of(problem, penalty) if self.name == "DouglasRachford" else None
+        resolvent = (
+            Resolvent.of_least_squares(problem, penalty) if self.name == "DouglasRachford" else None
+        )
 
         def of_run(origin: Array, lams: Array) -> tuple[Array, _Fits]:
             x = jnp.broadcast_to(origin, (len(origin), self.width, *origin.shape[2:]))
@@ -119,11 +124,15 @@ class Compact:
         problem, penalty, n_iter, n_newton = objective.problem, objective.penalty, *last.fits[3:]
         steps = jnp.minimum(3.0 * n_iter + self.first_steps, limits.max_iter - n_iter)
         steps = steps.astype(n_iter.dtype) * last.going
-        if resolvent is None:
-            state, taken, moving = _descend(objective, last.state, last.aim, steps)
+        if resolvent is not None:
+            state, taken, moving = _split(objective, resolvent, last.state, last.aim, steps)
+        elif self.name == "ProxNewton":
+            x, before, _, taken, _, moving = descend(
+                problem, penalty, last.state.x, last.aim, steps
+            )
+            state = objective.iteration.begin(x)._replace(previous_x=before)
         else:
-            x, taken, moving = resolvent.descend(problem, penalty, last.state.x, last.aim, steps)
-            state = last.state._replace(x=x)
+            state, taken, moving = _descend(objective, last.state, last.aim, steps)
         n_iter += taken
         exact, singular = False, False
         if self.newton_after is not None:
@@ -151,6 +160,25 @@ class Compact:
             jnp.where(moving, last.aim, last.aim / 30),
             last.going & ~done & (last.number < _MAX_ROUNDS),
         )
+
+
+def _split(
+    objective: Objective, resolvent: Resolvent, state: State, aim: Array, steps: Array
+) -> tuple[State, Array, Array]:
+    problem, penalty, (coef, intercept) = (
+        objective.problem,
+        objective.penalty,
+        composite.part(state.x),
+    )
+    coef, taken, moving = resolvent.descend(
+        penalty.proximal_map(1 / resolvent.metric),
+        relaxation(penalty),
+        coef,
+        problem.gram_neg_grad(coef),
+        aim * jnp.sqrt(2 * problem.null_objective),
+        steps,
+    )
+    return state._replace(x=composite.join(coef, intercept)), taken, moving
 
 
 def _descend(

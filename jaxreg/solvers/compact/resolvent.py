@@ -18,36 +18,41 @@ from jaxreg.solvers.splitting import Splitting, relaxation
 
 
 class Resolvent(NamedTuple):
-    share: Array  # R over the usual metric
+    share: Array  # R over the Hessian's diagonal
     metric: Array  # R
     resolve: Callable[[Array], Array]
 
     @classmethod
-    def of(cls, problem: Problem, penalty: Penalty) -> Self:
-        """R should match the curvature on the support, which correlation lowers."""
-        (n, p), unit = problem.design.matrix.shape, 1 / problem.curvature
-        overlap = lane_sum(lane_product(problem.grams**2, unit) * unit) / p
-        share = 0.8 * jnp.maximum(overlap, 1) ** -0.6  # (the batches suite)
+    def of_least_squares(cls, problem: Problem, penalty: Penalty) -> Self:
+        """One for each fold, which all lambdas and responses share."""
+        (n, p), share = problem.design.matrix.shape, share_for(problem.grams, problem.curvature)
         metric, stride = share * composite.metric(problem, penalty)[..., :-1], relaxation(penalty)
         if p < 3 * n:
-            inverse = _inverse(problem.grams + jnp.eye(p) * metric[:, 0])
+            inverse = inverse_of(problem.grams + jnp.eye(p) * metric[:, 0])
             return cls(share, metric, lambda v: lane_product(inverse, stride * metric * v))
         # By the Woodbury identity, only a matrix as small as the rows need be inverted.
         factor = (problem.design.columns() * jnp.sqrt(problem.weights))[:, 0]
         back = factor / metric[:, 0].mT
-        back = matmul(back, _inverse(matmul(factor.mT, back) + jnp.eye(n)))
+        back = matmul(back, inverse_of(matmul(factor.mT, back) + jnp.eye(n)))
         return cls(
             share, metric, lambda v: stride * (v - lane_product(back, lane_product(factor.mT, v)))
         )
 
     def descend(
-        self, problem: Problem, penalty: Penalty, x: Array, aim: Array, steps: Array
+        self,
+        proximal: Callable[[Array], Array],
+        stride: float,
+        x: Array,
+        neg_grad: Array,
+        aim: Array,
+        steps: Array,
     ) -> tuple[Array, Array, Array]:
-        """The point after at most `steps`, how many it took, and where it is still moving."""
-        coef, intercept = composite.part(x)
-        splitting = Splitting(self.resolve, penalty, self.metric)
-        proximal, advance = splitting.proximal, splitting.iteration(0.0, problem.correlation)
-        unit = jnp.sqrt(self.metric / (2 * problem.null_objective * self.share**3)) / aim
+        """The point after at most `steps`, how many it took, and where it is still moving.
+
+        The quadratic has `neg_grad` at `x`. `aim` is for moves in the units of its root.
+        """
+        advance = Splitting(self.resolve, [proximal], self.metric, stride).iteration(x, neg_grad)
+        unit = jnp.sqrt(self.metric / self.share**3) / aim
 
         def step(_: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
             return advance(pair[0], proximal(pair[0])), pair[0]
@@ -60,11 +65,17 @@ class Resolvent(NamedTuple):
         def is_going(carry: tuple[Array, Array, Array]) -> Array:
             return (carry[2] & (carry[1] < steps)).any()
 
-        moved = coef + problem.gram_neg_grad(coef) / self.metric
-        start = (coef + moved - proximal(moved), 0 * steps, steps > 0)
+        moved = x + neg_grad / self.metric
+        start = (x + moved - proximal(moved), 0 * steps, steps > 0)
         z, taken, moving = jax.lax.while_loop(is_going, burst, start)
-        return composite.join(proximal(z), intercept), jnp.minimum(taken, steps), moving
+        return proximal(z), jnp.minimum(taken, steps), moving
 
 
-def _inverse(matrices: Array) -> Array:
+def share_for(hessians: Array, diagonal: Array) -> Array:
+    """R should match the curvature on the support, which correlation lowers (the batches suite)."""
+    overlap = lane_sum(lane_product(hessians**2, 1 / diagonal) / diagonal) / diagonal.shape[-1]
+    return 0.8 * jnp.maximum(overlap, 1) ** -0.6
+
+
+def inverse_of(matrices: Array) -> Array:
     return solve_positive(matrices, jnp.eye(matrices.shape[-1]) + 0 * matrices)[0]

@@ -28,7 +28,9 @@ class Cycles(Splitting):
         self.cycle_length = self._snapshots * _STRIDE
         self._hessian, self._root, self._convex = hessian, np.sqrt(metric), penalty.structure.convex
         resolve = hessian.resolvent(metric, relaxation(penalty), single and stalls < 2)
-        super().__init__(resolve, penalty, metric)
+        self.pieces = penalty.pieces
+        proximals = [piece.proximal_map(len(self.pieces) / metric) for piece in self.pieces]
+        super().__init__(resolve, proximals, metric, relaxation(penalty))
 
     def restart(self, coef: np.ndarray, subgradient: np.ndarray) -> None:
         self._state = self.spread(coef + subgradient / self.metric)
