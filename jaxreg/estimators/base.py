@@ -5,6 +5,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar
 
 import jax
@@ -30,18 +31,28 @@ from jaxreg.penalties import Penalty, nonnegative
 from jaxreg.selection.rankings import concordance
 from jaxreg.selection.results import CrossValidation
 from jaxreg.storage import Restorable
-from jaxreg.typing import ArrayLike
+from jaxreg.typing import ArrayLike, Device
 
 T = TypeVar("T")
 
 _SHARED_PARAMETERS = ("fit_intercept", "standardize", "device", "tol", "max_iter")
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LinearModel(Restorable, BaseEstimator):
-    """Leaves the values in X to the functions, so that they are checked only once."""
+    """Leaves the values in X to the functions, so that they are checked only once.
+
+    An estimator's parameters are its fields and those of its bases.
+    """
 
     _drop_in: ClassVar[bool] = True  # whether it stands in for one of scikit-learn's estimators
-    device: Any = None  # for pickles of format 1, which lack it
+
+    fit_intercept: bool = True
+    standardize: bool = False
+    device: Device | None = None
+
+    def _stored(self) -> dict[str, Any]:
+        return self.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
         """A device cannot be pickled, so its name is."""
@@ -129,6 +140,12 @@ class LinearModel(Restorable, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Iterative(LinearModel):
+    max_iter: int | None = None
+    tol: float | None = None
 
 
 class Regressor(RegressorMixin, LinearModel):

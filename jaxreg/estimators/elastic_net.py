@@ -1,5 +1,6 @@
 """`Lasso` and `ElasticNet`."""
 
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -7,15 +8,20 @@ import scipy.sparse
 from sklearn.base import MultiOutputMixin
 from sklearn.utils.metadata_routing import UNUSED
 
-from jaxreg.estimators.base import Regressor, with_sign
+from jaxreg.estimators.base import Iterative, Regressor, with_sign
 from jaxreg.penalties import Penalty, elastic_net, lasso
 from jaxreg.penalties.parameters import number
-from jaxreg.typing import ArrayLike, Device, PerFeature
+from jaxreg.typing import ArrayLike, PerFeature
 
 
-class SparseRegressor(Regressor):
-    penalty_weights: Any
-    positive: bool
+@dataclass(eq=False, repr=False, kw_only=True)
+class SparseRegressor(Regressor, Iterative):
+    penalty_weights: PerFeature | None = None
+    positive: bool = False
+    precompute: bool | str | ArrayLike = False
+    copy_X: bool = True
+    random_state: int | np.random.RandomState | None = None
+    selection: str = "cyclic"
 
     @property
     def sparse_coef_(self) -> scipy.sparse.csr_matrix:
@@ -37,6 +43,7 @@ class SparseRegressor(Regressor):
         return with_sign(plain, self.positive)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ElasticNet(MultiOutputMixin, SparseRegressor):
     """scikit-learn's ElasticNet: the mean squared loss plus ``elastic_net(alpha, l1_ratio)``.
 
@@ -55,40 +62,11 @@ class ElasticNet(MultiOutputMixin, SparseRegressor):
         [1.0, 0.0]
     """
 
-    __metadata_request__fit: ClassVar = {"check_input": UNUSED}
+    __metadata_request__fit: ClassVar[dict[str, str]] = {"check_input": UNUSED}
 
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        l1_ratio: float = 0.5,
-        fit_intercept: bool = True,
-        standardize: bool = False,
-        penalty_weights: PerFeature | None = None,
-        positive: bool = False,
-        max_iter: int | None = None,
-        tol: float | None = None,
-        precompute: bool | str | ArrayLike = False,
-        copy_X: bool = True,
-        warm_start: bool = False,
-        random_state: int | np.random.RandomState | None = None,
-        selection: str = "cyclic",
-        device: Device | None = None,
-    ) -> None:
-        self.alpha = alpha
-        self.l1_ratio = l1_ratio
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.penalty_weights = penalty_weights
-        self.positive = positive
-        self.max_iter = max_iter
-        self.tol = tol
-        self.precompute = precompute
-        self.copy_X = copy_X
-        self.warm_start = warm_start
-        self.random_state = random_state
-        self.selection = selection
-        self.device = device
+    alpha: float = field(default=1.0, kw_only=False)
+    l1_ratio: float = 0.5
+    warm_start: bool = False
 
     def fit(
         self,
@@ -103,6 +81,7 @@ class ElasticNet(MultiOutputMixin, SparseRegressor):
         return self._fit_penalty(X, y, penalty, self._options(sample_weight))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class Lasso(ElasticNet):
     """scikit-learn's Lasso: the mean squared loss plus ``lasso(alpha)``. See `ElasticNet`.
 
@@ -113,35 +92,4 @@ class Lasso(ElasticNet):
         [2.0, 0.0]
     """
 
-    l1_ratio = 1.0
-
-    def __init__(
-        self,
-        alpha: float = 1.0,
-        *,
-        fit_intercept: bool = True,
-        standardize: bool = False,
-        penalty_weights: PerFeature | None = None,
-        positive: bool = False,
-        max_iter: int | None = None,
-        tol: float | None = None,
-        precompute: bool | str | ArrayLike = False,
-        copy_X: bool = True,
-        warm_start: bool = False,
-        random_state: int | np.random.RandomState | None = None,
-        selection: str = "cyclic",
-        device: Device | None = None,
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.penalty_weights = penalty_weights
-        self.positive = positive
-        self.max_iter = max_iter
-        self.tol = tol
-        self.precompute = precompute
-        self.copy_X = copy_X
-        self.warm_start = warm_start
-        self.random_state = random_state
-        self.selection = selection
-        self.device = device
+    l1_ratio: float = field(default=1.0, init=False)

@@ -1,6 +1,7 @@
 """`LassoCV` and `ElasticNetCV`."""
 
 import numbers
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -13,13 +14,14 @@ from jaxreg.fitting.lambda_grid import UsualRatio
 from jaxreg.fitting.options import check_count
 from jaxreg.penalties.parameters import number
 from jaxreg.selection.cross_validation import cross_validate
-from jaxreg.typing import ArrayLike, Device, Folds, PerFeature
+from jaxreg.typing import ArrayLike, Folds
 
 _EPS = 1e-3
 # With columns more unequal in scale than this, scikit-learn's grid lets none of the small ones in.
 _TOLERATED = 1e4
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class ElasticNetCV(SparseRegressor):
     """scikit-learn's ElasticNetCV, over `jaxreg.cross_validate`, whose result is `cv_result_`.
 
@@ -44,46 +46,14 @@ class ElasticNetCV(SparseRegressor):
         (3, 4)
     """
 
-    def __init__(
-        self,
-        *,
-        l1_ratio: ArrayLike = 0.5,
-        eps: float = 1e-3,
-        alphas: ArrayLike = 100,
-        cv: Folds | None = None,
-        rule: str = "min",
-        fit_intercept: bool = True,
-        standardize: bool = False,
-        penalty_weights: PerFeature | None = None,
-        positive: bool = False,
-        max_iter: int | None = None,
-        tol: float | None = None,
-        precompute: bool | str | ArrayLike = "auto",
-        copy_X: bool = True,
-        verbose: bool | int = False,
-        n_jobs: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        selection: str = "cyclic",
-        device: Device | None = None,
-    ) -> None:
-        self.l1_ratio = l1_ratio
-        self.eps = eps
-        self.alphas = alphas
-        self.cv = cv
-        self.rule = rule
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.penalty_weights = penalty_weights
-        self.positive = positive
-        self.max_iter = max_iter
-        self.tol = tol
-        self.precompute = precompute
-        self.copy_X = copy_X
-        self.verbose = verbose
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.selection = selection
-        self.device = device
+    l1_ratio: ArrayLike = 0.5
+    eps: float = _EPS
+    alphas: ArrayLike = 100
+    cv: Folds | None = None
+    rule: str = "min"
+    precompute: bool | str | ArrayLike = "auto"
+    verbose: bool | int = False
+    n_jobs: int | None = None
 
     def fit(
         self,
@@ -95,8 +65,8 @@ class ElasticNetCV(SparseRegressor):
         """Choose alpha and refit on all rows. `groups` goes to the splitter."""
         X, y, sample_weight, groups = self._checked(X, y, sample_weight, groups)
         check_rule(self.rule)
-        mixed = hasattr(self, "l1_ratio")
-        ratios = check_alphas(self.l1_ratio, "l1_ratio").tolist() if mixed else [1.0]
+        mixed = "l1_ratio" in self.get_params(deep=False)
+        ratios = check_alphas(self.l1_ratio, "l1_ratio").tolist()
         by_count = isinstance(self.alphas, numbers.Integral)
         if by_count:
             check_count(self.alphas, "alphas")
@@ -126,6 +96,7 @@ class ElasticNetCV(SparseRegressor):
         return self._adopt(best)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class LassoCV(ElasticNetCV):
     """scikit-learn's LassoCV. See `ElasticNetCV`.
 
@@ -136,41 +107,4 @@ class LassoCV(ElasticNetCV):
         (3, 4)
     """
 
-    def __init__(
-        self,
-        *,
-        eps: float = 1e-3,
-        alphas: ArrayLike = 100,
-        cv: Folds | None = None,
-        rule: str = "min",
-        fit_intercept: bool = True,
-        standardize: bool = False,
-        penalty_weights: PerFeature | None = None,
-        positive: bool = False,
-        max_iter: int | None = None,
-        tol: float | None = None,
-        precompute: bool | str | ArrayLike = "auto",
-        copy_X: bool = True,
-        verbose: bool | int = False,
-        n_jobs: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        selection: str = "cyclic",
-        device: Device | None = None,
-    ) -> None:
-        self.eps = eps
-        self.alphas = alphas
-        self.cv = cv
-        self.rule = rule
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.penalty_weights = penalty_weights
-        self.positive = positive
-        self.max_iter = max_iter
-        self.tol = tol
-        self.precompute = precompute
-        self.copy_X = copy_X
-        self.verbose = verbose
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.selection = selection
-        self.device = device
+    l1_ratio: ArrayLike = field(default=1.0, init=False)

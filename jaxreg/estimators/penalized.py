@@ -1,17 +1,18 @@
 """Estimators for any penalty and any loss."""
 
 import functools
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from sklearn.base import MultiOutputMixin
 
-from jaxreg.estimators.base import LinearModel, Regressor
+from jaxreg.estimators.base import Iterative, Regressor
 from jaxreg.estimators.classifier import Classifier
 from jaxreg.fitting.options import Options
 from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, Penalty, lasso
 from jaxreg.solvers.base import Solver
-from jaxreg.typing import ArrayLike, Device
+from jaxreg.typing import ArrayLike
 
 
 class _LassoFamily(functools.partial):
@@ -22,15 +23,21 @@ class _LassoFamily(functools.partial):
         return hash(self.func)
 
 
-class _Penalized(LinearModel):
+@dataclass(eq=False, repr=False, kw_only=True)
+class _Parameters(Iterative):
+    penalty: Penalty | Family = field(default=lasso, kw_only=False)
+    lam: float = 0.01
+    solver: str | Solver = "auto"
+    warm_start: bool = False
+
+
+class _Penalized(_Parameters):
     """`SelectFromModel` keeps all nonzero coefficients only if a fitted ``penalty == "l1"``.
 
     A lasso penalty says so itself. A family is a plain function, so it is wrapped to say so.
     """
 
     _drop_in = False
-    lam: float
-    warm_start = False  # for pickles of format 1, which lack it
 
     @property
     def penalty(self) -> Any:
@@ -55,6 +62,7 @@ def _is_family(penalty: Any) -> bool:
     return callable(penalty) and not isinstance(penalty, Penalty)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class PenalizedRegressor(MultiOutputMixin, Regressor, _Penalized):
     """`jaxreg.fit` as a regressor. Other parameters are that function's keywords.
 
@@ -70,30 +78,7 @@ class PenalizedRegressor(MultiOutputMixin, Regressor, _Penalized):
         [3.0, 0.0]
     """
 
-    def __init__(
-        self,
-        penalty: Penalty | Family = lasso,
-        *,
-        lam: float = 0.01,
-        loss: LossLike = "squared",
-        fit_intercept: bool = True,
-        standardize: bool = False,
-        solver: str | Solver = "auto",
-        max_iter: int | None = None,
-        tol: float | None = None,
-        warm_start: bool = False,
-        device: Device | None = None,
-    ) -> None:
-        self.penalty = penalty
-        self.lam = lam
-        self.loss = loss
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.solver = solver
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.device = device
+    loss: LossLike = "squared"
 
     def fit(
         self,
@@ -108,6 +93,7 @@ class PenalizedRegressor(MultiOutputMixin, Regressor, _Penalized):
         return self._fit(X, y, options)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class PenalizedClassifier(Classifier, _Penalized):
     """`jaxreg.fit` as a classifier. See `PenalizedRegressor`.
 
@@ -122,32 +108,8 @@ class PenalizedClassifier(Classifier, _Penalized):
         ['yes']
     """
 
-    def __init__(
-        self,
-        penalty: Penalty | Family = lasso,
-        *,
-        lam: float = 0.01,
-        loss: LossLike = "auto",
-        class_weight: str | dict[Any, float] | None = None,
-        fit_intercept: bool = True,
-        standardize: bool = False,
-        solver: str | Solver = "auto",
-        max_iter: int | None = None,
-        tol: float | None = None,
-        warm_start: bool = False,
-        device: Device | None = None,
-    ) -> None:
-        self.penalty = penalty
-        self.lam = lam
-        self.loss = loss
-        self.class_weight = class_weight
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.solver = solver
-        self.max_iter = max_iter
-        self.tol = tol
-        self.warm_start = warm_start
-        self.device = device
+    loss: LossLike = "auto"
+    class_weight: str | dict[Any, float] | None = None
 
     def fit(
         self,

@@ -1,11 +1,12 @@
 """Cross-validated estimators for any penalty and any loss."""
 
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from sklearn.base import MultiOutputMixin
 
 from jaxreg.estimators.base import (
-    LinearModel,
+    Iterative,
     Regressor,
     check_rule,
     check_splittable,
@@ -17,16 +18,26 @@ from jaxreg.losses import LossLike
 from jaxreg.penalties import Family, Penalty, lasso
 from jaxreg.selection.cross_validation import cross_validate
 from jaxreg.solvers.base import Solver
-from jaxreg.typing import ArrayLike, Device, Folds, ScoreLike
+from jaxreg.typing import ArrayLike, Folds, ScoreLike
 
 _SEARCH = ("family", "lams", "grid", "cv", "seed", "greater_is_better", "n_lams", "min_ratio")
 
 
-class _CrossValidated(LinearModel):
+@dataclass(eq=False, repr=False, kw_only=True)
+class _CrossValidated(Iterative):
     _drop_in = False
-    family: Family
-    rule: str
-    criterion: Any
+
+    family: Family = field(default=lasso, kw_only=False)
+    lams: ArrayLike | None = None
+    grid: dict[str, list[Any]] | None = None
+    cv: Folds | None = 10
+    seed: int = 0
+    rule: str = "min"
+    criterion: ScoreLike | None = None
+    greater_is_better: bool | None = None
+    n_lams: int = 100
+    min_ratio: float | None = None
+    solver: str | Solver = "auto"
 
     @property
     def penalty(self) -> Penalty:
@@ -44,6 +55,7 @@ class _CrossValidated(LinearModel):
         return self._adopt(best)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class PenalizedRegressorCV(MultiOutputMixin, Regressor, _CrossValidated):
     """`jaxreg.cross_validate` as a regressor. Other parameters are that function's keywords.
 
@@ -60,44 +72,7 @@ class PenalizedRegressorCV(MultiOutputMixin, Regressor, _CrossValidated):
         lasso(0)
     """
 
-    def __init__(
-        self,
-        family: Family = lasso,
-        *,
-        lams: ArrayLike | None = None,
-        grid: dict[str, list[Any]] | None = None,
-        cv: Folds | None = 10,
-        seed: int = 0,
-        rule: str = "min",
-        criterion: ScoreLike | None = None,
-        greater_is_better: bool | None = None,
-        n_lams: int = 100,
-        min_ratio: float | None = None,
-        loss: LossLike = "squared",
-        fit_intercept: bool = True,
-        standardize: bool = False,
-        solver: str | Solver = "auto",
-        max_iter: int | None = None,
-        tol: float | None = None,
-        device: Device | None = None,
-    ) -> None:
-        self.family = family
-        self.lams = lams
-        self.grid = grid
-        self.cv = cv
-        self.seed = seed
-        self.rule = rule
-        self.criterion = criterion
-        self.greater_is_better = greater_is_better
-        self.n_lams = n_lams
-        self.min_ratio = min_ratio
-        self.loss = loss
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.solver = solver
-        self.max_iter = max_iter
-        self.tol = tol
-        self.device = device
+    loss: LossLike = "squared"
 
     def fit(
         self,
@@ -113,6 +88,7 @@ class PenalizedRegressorCV(MultiOutputMixin, Regressor, _CrossValidated):
         return self._search(X, y, groups, options)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class PenalizedClassifierCV(Classifier, _CrossValidated):
     """`PenalizedClassifier`, with its penalty chosen as by `PenalizedRegressorCV`.
 
@@ -124,46 +100,8 @@ class PenalizedClassifierCV(Classifier, _CrossValidated):
         [True]
     """
 
-    def __init__(
-        self,
-        family: Family = lasso,
-        *,
-        lams: ArrayLike | None = None,
-        grid: dict[str, list[Any]] | None = None,
-        cv: Folds | None = 10,
-        seed: int = 0,
-        rule: str = "min",
-        criterion: ScoreLike | None = None,
-        greater_is_better: bool | None = None,
-        n_lams: int = 100,
-        min_ratio: float | None = None,
-        loss: LossLike = "auto",
-        class_weight: str | dict[Any, float] | None = None,
-        fit_intercept: bool = True,
-        standardize: bool = False,
-        solver: str | Solver = "auto",
-        max_iter: int | None = None,
-        tol: float | None = None,
-        device: Device | None = None,
-    ) -> None:
-        self.family = family
-        self.lams = lams
-        self.grid = grid
-        self.cv = cv
-        self.seed = seed
-        self.rule = rule
-        self.criterion = criterion
-        self.greater_is_better = greater_is_better
-        self.n_lams = n_lams
-        self.min_ratio = min_ratio
-        self.loss = loss
-        self.class_weight = class_weight
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.solver = solver
-        self.max_iter = max_iter
-        self.tol = tol
-        self.device = device
+    loss: LossLike = "auto"
+    class_weight: str | dict[Any, float] | None = None
 
     def fit(
         self,

@@ -1,12 +1,13 @@
 """`Ridge`, in scikit-learn's scaling."""
 
 import dataclasses
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin
 
-from jaxreg.estimators.base import Regressor, check_alphas, with_sign
+from jaxreg.estimators.base import Iterative, Regressor, check_alphas, with_sign
 from jaxreg.fitting.alignment import Names, column_names
 from jaxreg.fitting.arrays import to_numbers
 from jaxreg.fitting.inputs import weights_and_unit
@@ -14,12 +15,13 @@ from jaxreg.fitting.regression import fit
 from jaxreg.fitting.results import Fit
 from jaxreg.penalties import ridge
 from jaxreg.solvers.base import Solver
-from jaxreg.typing import ArrayLike, Device, PerFeature
+from jaxreg.typing import ArrayLike, PerFeature
 
 _SCIKIT_LEARN_SOLVERS = ("svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
 
-class Ridge(MultiOutputMixin, Regressor):
+@dataclass(eq=False, repr=False, kw_only=True)
+class Ridge(MultiOutputMixin, Regressor, Iterative):
     """scikit-learn's Ridge: ``|y - X b|^2 + alpha |b|^2``, which is ``ridge(alpha / n)``.
 
     With sample weights, n is their sum. `copy_X` and `random_state` have no effect.
@@ -37,32 +39,12 @@ class Ridge(MultiOutputMixin, Regressor):
         1.5
     """
 
-    def __init__(
-        self,
-        alpha: ArrayLike = 1.0,
-        *,
-        fit_intercept: bool = True,
-        standardize: bool = False,
-        penalty_weights: PerFeature | None = None,
-        positive: bool = False,
-        max_iter: int | None = None,
-        tol: float | None = None,
-        solver: str | Solver = "auto",
-        copy_X: bool = True,
-        random_state: int | np.random.RandomState | None = None,
-        device: Device | None = None,
-    ) -> None:
-        self.alpha = alpha
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.penalty_weights = penalty_weights
-        self.positive = positive
-        self.max_iter = max_iter
-        self.tol = tol
-        self.solver = solver
-        self.copy_X = copy_X
-        self.random_state = random_state
-        self.device = device
+    alpha: ArrayLike = field(default=1.0, kw_only=False)
+    penalty_weights: PerFeature | None = None
+    positive: bool = False
+    solver: str | Solver = "auto"
+    copy_X: bool = True
+    random_state: int | np.random.RandomState | None = None
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit one response, or each column of `y`."""

@@ -1,6 +1,7 @@
 """`RidgeCV`: exact leave-one-out, or one ridge path for each fold."""
 
 import functools
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import narwhals.stable.v2 as nw
@@ -11,7 +12,12 @@ from sklearn.model_selection import check_cv
 from sklearn.utils.validation import indexable
 
 from jaxreg.analysis import ridge_diagnostics
-from jaxreg.estimators.base import Regressor, check_alphas, check_rule, check_splittable
+from jaxreg.estimators.base import (
+    Regressor,
+    check_alphas,
+    check_rule,
+    check_splittable,
+)
 from jaxreg.estimators.ridge import Ridge, row_weights
 from jaxreg.fitting.arrays import to_numbers
 from jaxreg.fitting.inputs import check_data
@@ -25,9 +31,10 @@ from jaxreg.penalties import Penalty, ridge
 from jaxreg.selection.folds import make_folds
 from jaxreg.selection.scorers import EchoRegressor
 from jaxreg.solvers.solution import Request
-from jaxreg.typing import ArrayLike, Device, Folds, PerFeature, ScoreLike
+from jaxreg.typing import ArrayLike, Folds, PerFeature, ScoreLike
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class RidgeCV(MultiOutputMixin, Regressor):
     """scikit-learn's RidgeCV, with `alphas` in the scaling of `Ridge`. `gcv_mode` has no effect.
 
@@ -45,32 +52,14 @@ class RidgeCV(MultiOutputMixin, Regressor):
         1.0
     """
 
-    def __init__(
-        self,
-        alphas: ArrayLike = (0.1, 1.0, 10.0),
-        *,
-        cv: Folds | None = None,
-        rule: str = "min",
-        scoring: ScoreLike | None = None,
-        fit_intercept: bool = True,
-        standardize: bool = False,
-        penalty_weights: PerFeature | None = None,
-        store_cv_results: bool = False,
-        alpha_per_target: bool = False,
-        gcv_mode: str | None = None,
-        device: Device | None = None,
-    ) -> None:
-        self.alphas = alphas
-        self.cv = cv
-        self.rule = rule
-        self.scoring = scoring
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.penalty_weights = penalty_weights
-        self.store_cv_results = store_cv_results
-        self.alpha_per_target = alpha_per_target
-        self.gcv_mode = gcv_mode
-        self.device = device
+    alphas: ArrayLike = field(default=(0.1, 1.0, 10.0), kw_only=False)
+    cv: Folds | None = None
+    rule: str = "min"
+    scoring: ScoreLike | None = None
+    penalty_weights: PerFeature | None = None
+    store_cv_results: bool = False
+    alpha_per_target: bool = False
+    gcv_mode: str | None = None
 
     def fit(
         self,

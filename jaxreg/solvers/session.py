@@ -183,8 +183,8 @@ class Session:
                 in_numpy=on_host.solve, batch_in_numpy=on_host.solve_batch, most_sharing=sharing
             )
         limits = limits_of(solver, settings)
-        if not self._set_up_in_numpy:
-            problem = bare(problem)
+        if not self._set_up_in_numpy or problem.design.matrix.dtype != np.float64:
+            problem = bare(problem)  # its moments may have been rounded
         elif traced and auto.compact_keeps_grams(problem, routine.most_sharing):
             problem = self._with_grams
         return Solution(*routine(results, problem, penalty, start, request.lams, limits))
