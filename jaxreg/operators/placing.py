@@ -58,4 +58,8 @@ def to_numpy(matrix: Matrix) -> Matrix:
     """A concrete X in float64 with every capability, for closed forms that need its entries."""
     if isinstance(matrix, ResidentMatrix | ImplicitMatrix):
         matrix = DenseMatrix(matrix.to_dense())
-    return as_floats(to_host(matrix), np, float)
+    return (
+        matrix
+        if matrix.in_numpy and matrix.dtype == float
+        else as_floats(to_host(matrix), np, float)
+    )

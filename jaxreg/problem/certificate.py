@@ -69,11 +69,13 @@ def evaluate(problem: Problem, eta: Array, free: Array) -> Evaluation:
     decrement, runaway = 0.0, False
     if columns:
         basis, rows = xp.concatenate(columns, axis=-2), w * dual
-        change = matmul(newton_step(loss, eta, y, w, rows, basis), basis)
+        coupled = loss.structure.couples_predictors
+        curvature = loss.curvature(eta, y, w)
+        change = matmul(newton_step(loss, eta, y, w, rows, basis, w * curvature), basis)
         decrement = abs(lane_sum(rows * change))
         if loss.structure.log_scale and len(free):
             runaway = lane_max(abs(change) * (w > 0)) > 0.3
-        dual = dual + loss.hessian_map(eta, y, w)(change)
+        dual = dual + (loss.hessian_map(eta, y, w)(change) if coupled else curvature * change)
         if loss.structure.couples_rows:
             return _along_gradient(problem, eta, change, dual)._replace(
                 decrement=decrement, runaway=runaway

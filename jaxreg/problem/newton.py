@@ -58,7 +58,9 @@ def pseudo_inverse(matrix: Array, loss: Loss, n_outputs: int) -> Array:
     return xp.linalg.pinv(balanced, rtol=cutoff, hermitian=True) * unit * unit.mT
 
 
-def newton_step(loss: Loss, eta: Array, y: Array, w: Array, rows: Array, columns: Array) -> Array:
+def newton_step(
+    loss: Loss, eta: Array, y: Array, w: Array, rows: Array, columns: Array, curvature: Array = None
+) -> Array:
     """The Newton step, of shape (..., outputs, m), in the coefficients of `columns`.
 
     `rows` is the gradient in `eta`. Every column feeds every output.
@@ -69,6 +71,7 @@ def newton_step(loss: Loss, eta: Array, y: Array, w: Array, rows: Array, columns
     if loss.structure.quadratic:  # all outputs and lambdas share one Hessian
         return -matmul(gradient, pseudo_inverse(matmul(columns * w, columns.mT), loss, 1))
     stacked = xp.concatenate([columns] * k, axis=-2)
-    inverse = pseudo_inverse(hessian(loss, eta, y, w, stacked, np.repeat(np.arange(k), m)), loss, k)
+    outputs = np.repeat(np.arange(k), m)
+    inverse = pseudo_inverse(hessian(loss, eta, y, w, stacked, outputs, curvature), loss, k)
     flat = gradient.reshape(*gradient.shape[:-2], 1, k * m)
     return -matmul(flat, inverse).reshape(gradient.shape)

@@ -121,6 +121,8 @@ class Problem:
 
     def select(self, folds: Any) -> Self:
         """Keep some folds, by a slice or an index array."""
+        if isinstance(folds, slice) and range(self.n_folds)[folds] == range(self.n_folds):
+            return self
         names = ("raw_weights", "weights", "null_intercept", "null_objective", "null_curvature")
         fields = {name: getattr(self, name) for name in (*names, "correlation", "grams")}
         chosen = {name: field[folds] for name, field in fields.items() if field is not None}
@@ -177,7 +179,9 @@ def make_problem(
         fit_intercept or not loss.structure.has_intercept
     )  # such a loss ignores any shift of eta
     fit_intercept = fit_intercept and loss.structure.has_intercept
-    known = typical_rows(np.ones((1, matrix.shape[0])) if is_traced(raw_weights) else raw_weights)
+    known = np.arange(1, 18, 2) * matrix.shape[0] // 18
+    if not (is_traced(raw_weights) or raw_weights.all()):
+        known = typical_rows(raw_weights)
 
     def sample_for(values: Array) -> Array:
         if not is_traced(raw_weights):

@@ -60,7 +60,9 @@ class Spectral(Solver):
         for first in range(0, problem.n_folds, batch):
             folds = slice(first, first + batch)
             own, own_penalty = problem.select(folds), lanes.select(penalty, folds)
-            coef = np.stack([_solve(own.select([i]), each) for i, each in enumerate(rates[folds])])
+            coef = np.stack(
+                [_solve(own.select(slice(i, i + 1)), each) for i, each in enumerate(rates[folds])]
+            )
             # Projecting the dual point, where no feature is penalized, would cost a second fit.
             found = certified(own, own_penalty, coef, own.null_intercept, settings, project=False)
             parts.append(found)
