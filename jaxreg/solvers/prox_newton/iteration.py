@@ -28,7 +28,7 @@ from jaxreg.threads import checkpoint
 
 _MAX_STEPS = 60
 _FORCING = 0.03  # the share of the current error that a model's solution may keep
-_MEMORY = 5  # points that Anderson mixing combines
+_MEMORY = 8  # points that Anderson mixing combines
 _FLOAT32_ROWS = 400  # with fewer, float32 saves little
 _FLOAT32_RANGE = 1e8
 

@@ -46,6 +46,18 @@ class Position:
         problem = self._problem.at(lams)
         return problem.loss.value(eta[:, lams], problem.y, problem.weights)
 
+    def _moved(
+        self, coef: np.ndarray, intercept: np.ndarray, eta: np.ndarray, moves: np.ndarray
+    ) -> Point:
+        """A lambda that has finished in every fold keeps its gradient."""
+        lams = np.flatnonzero(moves.any(axis=(0, 2, 3)))
+        if not 0 < len(lams) < eta.shape[1]:
+            return _point(self._problem, coef, intercept, eta)
+        point = Point(coef, intercept, self.here.neg_grad.copy(), self.here.slope.copy())
+        new = _point(self._problem.at(lams), coef, intercept, eta[:, lams])
+        point.neg_grad[:, lams], point.slope[:, lams] = new[2:]
+        return point
+
     def curvature(self, lams: slice) -> np.ndarray:
         """For the next steps' model, at the predictors of `lams`."""
         problem = self._problem.at(lams)
@@ -78,7 +90,7 @@ class Position:
         reach = np.maximum(lane_max(change), -change.min(axis=(-2, -1), keepdims=True))
         length, trial, eta = np.ones_like(cost), target, self.eta + change
         for halvings in range(_MAX_HALVINGS + 1):
-            there = _point(problem, trial, here.intercept + length * shift, eta)
+            there = self._moved(trial, here.intercept + length * shift, eta, reach > 0)
             # Over a short step on a log scale, the mean of the two slopes gives the loss's change
             # without evaluating it, and without the rounding that can hide a small gain.
             final_rate = rate(there)

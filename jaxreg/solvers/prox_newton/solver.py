@@ -24,7 +24,7 @@ from jaxreg.solvers.working_set.features import Fits
 from jaxreg.solvers.working_set.model import TRIAL_PRODUCTS, Improvement, Model
 from jaxreg.solvers.working_set.solver import follow_path
 
-_SECOND_WIDTH = 3
+_SECOND_WIDTH = 5
 _ROW_ENTRIES = 2**19  # predictors to work on at once
 _HESSIAN_ENTRIES = 2**19  # more would fall out of the cache
 _COLUMN_ENTRIES = 2**22  # of X, gathered or weighted at once
