@@ -2,10 +2,15 @@
 
 import argparse
 
-from benchmarks.batches import large, small
+from benchmarks.batches import large, logistic, small
 from benchmarks.timing import print_table
 
-SUITES = {"small": small.beside_peers, "large": large.beside_eager, "ridge": large.beside_himalaya}
+SUITES = {
+    "small": small.beside_peers,
+    "logistic": logistic.beside_handwritten,
+    "large": large.beside_eager,
+    "ridge": large.beside_himalaya,
+}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.batches", description=__doc__)
 parser.add_argument("--suite", nargs="+", choices=SUITES, default=list(SUITES))

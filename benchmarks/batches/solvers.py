@@ -18,21 +18,33 @@ def _gram(X, y, w):
     return (X.T * w) @ X, (w * y) @ X
 
 
-def handwritten_lasso(X, y, w, lam):
-    """Restarted FISTA on the Gram matrix in float32, until a step moves less than 1e-5."""
-    gram, right = _gram(X, y, w)
-    step = 1 / jnp.linalg.eigvalsh(gram)[-1]
+def _fista(gradient, step, thresholds, like):
+    """Restarted FISTA in float32, until a step moves less than 1e-5."""
 
     def advance(state):
         x, ahead, t, _ = state
-        v = ahead - step * (gram @ ahead - right)
-        new = jnp.sign(v) * jnp.maximum(abs(v) - step * lam, 0)
+        v = ahead - step * gradient(ahead)
+        new = jnp.sign(v) * jnp.maximum(abs(v) - step * thresholds, 0)
         t = jnp.where((ahead - new) @ (new - x) > 0, 1, t)
         following = (1 + jnp.sqrt(1 + 4 * t * t)) / 2
         return new, new + (t - 1) / following * (new - x), following, abs(new - ahead).max()
 
-    start = (0 * right, 0 * right, jnp.float32(1), jnp.float32(1))
+    start = (0 * like, 0 * like, jnp.float32(1), jnp.float32(1))
     return jax.lax.while_loop(lambda state: state[3] > 1e-5, advance, start)[0]
+
+
+def handwritten_lasso(X, y, w, lam):
+    gram, right = _gram(X, y, w)
+    step = 1 / jnp.linalg.eigvalsh(gram)[-1]
+    return _fista(lambda coef: gram @ coef - right, step, lam, right)
+
+
+def handwritten_logistic(X, y, w, lam):
+    """The intercept comes last."""
+    X, w = jnp.c_[X, jnp.ones(len(X))], w / w.sum()
+    step = 4 / jnp.linalg.eigvalsh((X.T * w) @ X)[-1]
+    thresholds = jnp.full(X.shape[1], lam).at[-1].set(0)
+    return _fista(lambda coef: (w * (jax.nn.sigmoid(X @ coef) - y)) @ X, step, thresholds, X[0])
 
 
 def handwritten_ridge(X, y, w, lam):
