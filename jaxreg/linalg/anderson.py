@@ -6,14 +6,25 @@ Given the residuals r_k of the last few iterates x_k, find the weights c that su
 
 import numpy as np
 
-from jaxreg.linalg.stacks import diagonal_of
+from jaxreg.backend import Array, namespace
 
 
-def anderson_weights(residuals: np.ndarray) -> np.ndarray:
-    """The weights of shape (..., k), for residuals of shape (..., k, entries)."""
-    products = np.vecdot(residuals[..., None, :, :], residuals[..., None, :])
-    diagonal = diagonal_of(products)
-    products /= diagonal.sum(axis=-1)[..., None, None] + 1e-290
-    diagonal += 1e-13 * diagonal + 1e-30
-    weights = np.linalg.solve(products, np.ones(products.shape[-1]))
+def anderson_weights(residuals: Array, ignored: Array = 0.0) -> Array:
+    """The weights of shape (..., k), for residuals of shape (..., k, entries).
+
+    Those that are `ignored` get none.
+    """
+    xp, k = namespace(residuals), residuals.shape[-2]
+    products = xp.vecdot(residuals[..., None, :, :], residuals[..., None, :])
+    diagonal = products.diagonal(axis1=-2, axis2=-1)
+    total = diagonal.sum(axis=-1, keepdims=True) + 1e-290
+    damping = 1e-13 * diagonal / total + 1e-30 + 1e30 * ignored
+    products = products / total[..., None] + damping[..., None] * xp.eye(k)
+    if (
+        k == 3 and xp is not np
+    ):  # by Cramer's rule, which spares compiled code a call of LAPACK for each system
+        first, second, third = xp.moveaxis(products, -2, 0)
+        weights = xp.cross(first, second) + xp.cross(second, third) + xp.cross(third, first)
+    else:
+        weights = xp.linalg.solve(products, xp.ones(k))
     return weights / weights.sum(axis=-1, keepdims=True)
