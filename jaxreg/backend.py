@@ -107,10 +107,10 @@ def lane_product(matrices: Array, vectors: Array) -> Array:
     flat = vectors.reshape(len(vectors), -1, vectors.shape[-1])
     if namespace(matrices, vectors) is np:
         found = flat @ (matrices if matrices.shape[1] == matrices.shape[2] else matrices.mT)
+    elif len(flat) == 1:
+        found = _product(matrices[0], flat[0])
     else:
-        found = (
-            _product(matrices[0], flat[0]) if len(flat) == 1 else jax.vmap(_product)(matrices, flat)
-        )
+        found = jax.vmap(_product)(matrices, flat)
     return found.reshape(*vectors.shape[:-1], matrices.shape[-2])
 
 

@@ -9,10 +9,7 @@ import numpy as np
 from jaxreg.backend import Array, as_floats, in_dtype, namespace, stop_gradient
 from jaxreg.derivatives.dense_solve import invert_densely
 from jaxreg.derivatives.on_host import FixedPoint
-from jaxreg.derivatives.support_solve import (
-    invert_batch_on_support,
-    invert_on_support,
-)
+from jaxreg.derivatives.support_solve import invert_batch_on_support, invert_on_support
 from jaxreg.implicit import rule
 from jaxreg.implicit.maps import LinearMap, change_in
 from jaxreg.penalties import Penalty, lanes

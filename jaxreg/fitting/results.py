@@ -270,8 +270,8 @@ class Path(_Model):
         if isinstance(index, int | np.integer) and not -len(self) <= index < len(self):
             raise IndexError(f"the path has {len(self)} lambdas, so there is no fit {index}")
         xp = jnp if is_traced(index) else namespace(self.coef)
-        along = "coef intercept converged gap n_iter reference methods lams losses".split()  # noqa: SIM905
-        arrays = {name: getattr(self, name) for name in along}
+        along = ("coef", "intercept", "converged", "gap", "n_iter", "reference", "methods")
+        arrays = {name: getattr(self, name) for name in (*along, "lams", "losses")}
         fields = vars(self) | jax.tree.map(lambda array: xp.asarray(array)[index], arrays)
         lams, losses = fields.pop("lams"), fields.pop("losses")
         if lams.ndim:

@@ -40,9 +40,10 @@ class DenseMatrix(Matrix):
         if namespace(self.values, weights) is not np:
             if self.on_one_device:  # under `vmap`, XLA would transpose each X to share the weights
                 weights = weights + 0 * self.values[:, 0]
-            if len(weights) == 1 and self.on_one_device:  # a sum needs no array of the squares
-                return matmul(weights, self.values), (weights.T * self.values**2).sum(axis=0)[None]
-            return matmul(weights, self.values), matmul(weights, self.values**2)
+            sums, squares = matmul(weights, self.values), self.values**2
+            if len(weights) == 1 and self.on_one_device:  # XLA need not store the squares for a sum
+                return sums, (weights.T * squares).sum(axis=0)[None]
+            return sums, matmul(weights, squares)
         # Pieces that fit the cache spare a second array as large as X.
         n, p = self.shape
         first, second = np.zeros((2, len(weights), p))
@@ -77,10 +78,10 @@ class DenseMatrix(Matrix):
             copy[start : start + 128] = self.values[start : start + 128]
         return type(self)(copy)
 
-    def take_columns(self, index: Array) -> "DenseMatrix":
+    def take_columns(self, index: Array) -> Any:
         if namespace(self.values) is np and self.values.flags.f_contiguous:
-            return DenseMatrix(self.values.T[index].T)
-        return DenseMatrix(self.values.take(index, axis=1))
+            return type(self)(self.values.T[index].T)
+        return type(self)(self.values.take(index, axis=1))
 
     def take_rows(self, rows: np.ndarray) -> Self:
         if namespace(self.values) is np and self.values.flags.fnc:
@@ -126,6 +127,9 @@ class CompactMatrix(DenseMatrix):
 
     def gram(self, weights: Array) -> Array:
         return self.products
+
+    def take_columns(self, index: Array) -> DenseMatrix:
+        return DenseMatrix(self.values).take_columns(index)
 
 
 def centre_and_spread(rows: Array) -> tuple[Array, Array]:

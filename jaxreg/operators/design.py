@@ -158,4 +158,5 @@ def make_design(
     per_fold = (mean, gain, scale, variance * gain * gain)
     lazy = shifted is not matrix and isinstance(matrix, DenseMatrix) and is_traced(matrix.values)
     source = (matrix, shift) if lazy else None
-    return Design(shifted, shift, *(field[:, None, None] for field in per_fold), source=source)  # type: ignore[misc]
+    mean, gain, scale, variance = (field[:, None, None] for field in per_fold)
+    return Design(shifted, shift, mean, gain, scale, variance, source)

@@ -58,8 +58,5 @@ def to_numpy(matrix: Matrix) -> Matrix:
     """A concrete X in float64 with every capability, for closed forms that need its entries."""
     if isinstance(matrix, ResidentMatrix | ImplicitMatrix):
         matrix = DenseMatrix(matrix.to_dense())
-    return (
-        matrix
-        if matrix.in_numpy and matrix.dtype == float
-        else as_floats(to_host(matrix), np, float)
-    )
+    is_ready = matrix.in_numpy and matrix.dtype == float
+    return matrix if is_ready else as_floats(to_host(matrix), np, float)

@@ -33,7 +33,7 @@ _LEAST_DAMPING = 1e-14
 
 class _Point(NamedTuple):
     gradient: Array
-    subgradients: Array  # the w_k, stacked on a first axis
+    subgradients: Array  # the envelopes' gradients, stacked on a first axis
     copies: Array  # the proxes' results, stacked likewise
 
 

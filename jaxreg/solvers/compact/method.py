@@ -73,9 +73,8 @@ class Compact:
         limits = limits._replace(max_iter=limits.max_iter * valid)
         penalty = lanes.select(penalty, slice(*self.folds))
         origin = composite.join(*(start or problem.null_fit())[:2])
-        resolvent = (
-            Resolvent.of_least_squares(problem, penalty) if self.name == "DouglasRachford" else None
-        )
+        splits = self.name == "DouglasRachford"
+        resolvent = Resolvent.of_least_squares(problem, penalty) if splits else None
 
         def of_run(origin: Array, lams: Array) -> tuple[Array, _Fits]:
             x = jnp.broadcast_to(origin, (len(origin), self.width, *origin.shape[2:]))
@@ -127,10 +126,9 @@ class Compact:
         if resolvent is not None:
             state, taken, moving = _split(objective, resolvent, last.state, last.aim, steps)
         elif self.name == "ProxNewton":
-            x, before, _, taken, _, moving = descend(
-                problem, penalty, last.state.x, last.aim, steps
-            )
-            state = objective.iteration.begin(x)._replace(previous_x=before)
+            end = descend(problem, penalty, last.state.x, last.aim, steps)
+            state = objective.iteration.begin(end.x)._replace(previous_x=end.previous_x)
+            taken, moving = end.taken, end.moving
         else:
             state, taken, moving = _descend(objective, last.state, last.aim, steps)
         n_iter += taken
@@ -165,11 +163,8 @@ class Compact:
 def _split(
     objective: Objective, resolvent: Resolvent, state: State, aim: Array, steps: Array
 ) -> tuple[State, Array, Array]:
-    problem, penalty, (coef, intercept) = (
-        objective.problem,
-        objective.penalty,
-        composite.part(state.x),
-    )
+    problem, penalty = objective.problem, objective.penalty
+    coef, intercept = composite.part(state.x)
     coef, taken, moving = resolvent.descend(
         penalty.proximal_map(1 / resolvent.metric),
         relaxation(penalty),
@@ -231,10 +226,8 @@ def _lagrangian(objective: Objective) -> Lagrangian:
     shape, convex = (problem.n_outputs, problem.design.n_features), penalty.structure.convex
 
     def piece(own: Penalty) -> Piece:
-        noisy = convex and not own.structure.has_envelope
-        return Piece(
-            functools.partial(composite.envelope, own), Colouring.of(own, shape, True), noisy
-        )
+        envelope, closed = functools.partial(composite.envelope, own), own.structure.has_envelope
+        return Piece(envelope, Colouring.of(own, shape, True), noisy=convex and not closed)
 
     return Lagrangian(
         smooth.gradient,

@@ -38,16 +38,15 @@ def descend(problem: Problem, penalty: Penalty, x: Array, aim: Array, steps: Arr
         going, x = last.moving & (last.taken < steps), last.x
         resolvent = _resolvent(problem, penalty, x)
         proximal = functools.partial(composite.proximal, penalty, step=1 / resolvent.metric)
+        # This move will be about as long as the square of the last.
         inner = jnp.maximum(aim, jnp.minimum(last.error, 0.3) ** 2 * _FORCING)
         budget = jnp.minimum(steps - last.taken, _MOST_INNER) * going
         neg_grad = -composite.gradient(problem, penalty, x)
         target, taken, _ = resolvent.descend(proximal, stride, x, neg_grad, inner * unit, budget)
         error = lane_max(abs(target - x) * jnp.sqrt(resolvent.metric / resolvent.share)) / unit
         moved, value = _search(problem, penalty, last, target)
-        # The next move would be about as long as this one's square.
-        moving = ~(
-            (error * error < aim) & (inner <= aim) & (moved == target).all((2, 3), keepdims=True)
-        )
+        whole = (moved == target).all(axis=(2, 3), keepdims=True)
+        moving = ~(whole & (inner <= aim) & (error * error < aim))
         return where_going(going, Newton(moved, x, value, last.taken + taken, error, moving), last)
 
     infinite = jnp.full(steps.shape, jnp.inf)

@@ -37,9 +37,8 @@ class AugmentedLagrangian(Method):
             checkpoint()
             run = slice(fold, fold + 1), slice(first, first + width)
             penalty, own = lanes.select((self.penalty, arrays), *run)
-            coef[run], subgradient[run], apart[run], steps = _minimize(
-                hessians[fold], penalty, *own
-            )
+            found = _minimize(hessians[fold], penalty, *own, max(tolerance.max_iter, 1))
+            coef[run], subgradient[run], apart[run], steps = found
             n_iter = max(n_iter, steps)
         residual = abs(quadratic.neg_grad(coef) - subgradient) + self.diagonal * apart
         error = tolerance.error(coef, residual)
@@ -54,6 +53,7 @@ def _minimize(
     diagonal: np.ndarray,
     null: np.ndarray,
     aim: np.ndarray,
+    max_iter: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, int]:
     """The coefficients, the subgradient, how far the pieces are from them, and the steps."""
 
@@ -71,13 +71,7 @@ def _minimize(
         convex=True,
     )
     multipliers = np.stack([-gradient(start) / len(pieces)] * len(pieces))
-    end = method.minimize(start, multipliers, aim / 30, np.full(aim.shape, 1000))
-    copies = end.at_x.copies
-    coef = copies[-1] * (copies != 0).all(axis=0)
-    coef = pieces[-1].proximal_map(0.0)(coef)
-    return (
-        coef,
-        end.at_x.subgradients.sum(axis=0),
-        abs(copies - coef).max(axis=0),
-        end.n_steps.max(),
-    )
+    end = method.minimize(start, multipliers, aim / 30, np.full(aim.shape, max_iter))
+    _, subgradients, copies = end.at_x
+    coef = pieces[-1].proximal_map(0.0)(copies[-1] * (copies != 0).all(axis=0))
+    return coef, subgradients.sum(axis=0), abs(copies - coef).max(axis=0), end.n_steps.max()

@@ -28,8 +28,8 @@ class Cycles(Splitting):
         self.cycle_length = self._snapshots * _STRIDE
         self._hessian, self._root, self._convex = hessian, np.sqrt(metric), penalty.structure.convex
         resolve = hessian.resolvent(metric, relaxation(penalty), single and stalls < 2)
-        self.pieces = penalty.pieces
-        proximals = [piece.proximal_map(len(self.pieces) / metric) for piece in self.pieces]
+        self._bounded = penalty.pieces[-1]
+        proximals = [piece.proximal_map(len(penalty.pieces) / metric) for piece in penalty.pieces]
         super().__init__(resolve, proximals, metric, relaxation(penalty))
 
     def restart(self, coef: np.ndarray, subgradient: np.ndarray) -> None:
@@ -47,12 +47,12 @@ class Cycles(Splitting):
         self._points = self.proximal(self._state)
         coef = mean = self.merge(self._points)
         subgradient, disagreement = self.metric * (self.merge(self._state) - mean), 0.0
-        if len(self.pieces) > 1:
+        if self.n_pieces > 1:
             points = self.by_piece(self._points)
             apart = abs(points - mean[:, :, None]).max(axis=2)
             disagreement = apart * np.maximum(self.metric, self._hessian.diagonal())
             # Give the mean of the pieces' points the exact zeros and bounds that each has alone.
-            coef = self.pieces[-1].proximal_map(0.0)(np.where((points == 0).any(axis=2), 0, mean))
+            coef = self._bounded.proximal_map(0.0)(np.where((points == 0).any(axis=2), 0, mean))
         self._neg_grad = quadratic.neg_grad(mean)
         residual = abs(self._neg_grad - subgradient) + disagreement
         return Outcome(
