@@ -53,7 +53,10 @@ class Design:
 
     def at_mean_row(self, coef: Array) -> Array:
         """What centring takes from the product with `coef`."""
-        return (coef * ((self.mean + self.shift) / self.scale)).sum(axis=-1, keepdims=True)
+        row = (self.mean + self.shift) / self.scale
+        if namespace(coef, row) is np:  # spares an array as large as all the fits
+            return np.einsum("...j,...j->...", coef, row)[..., None]
+        return (coef * row).sum(axis=-1, keepdims=True)
 
     def with_constant_columns(self, where: Array = True) -> Self:
         """Let columns that are constant in a fold count, as they do in other rows."""

@@ -117,7 +117,8 @@ class Problem:
         intercept = intercept + self.y_shift - design.at_mean_row(coef)
         if self.loss.structure.relative_outputs:
             intercept = intercept - intercept.mean(axis=-2, keepdims=True)
-        return coef / design.scale, intercept if self.fit_intercept else 0 * intercept
+        coef = coef / design.scale if self.standardize else coef
+        return coef, intercept if self.fit_intercept else 0 * intercept
 
     def select(self, folds: Any) -> Self:
         """Keep some folds, by a slice or an index array."""

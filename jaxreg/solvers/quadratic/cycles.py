@@ -80,7 +80,7 @@ class Cycles(Splitting):
 
     def guess(self, linear: np.ndarray) -> np.ndarray:
         """Where a few plain iterations lead from zero, for a caller that checks the result."""
-        state, advance = self.spread(0 * linear), self.iteration(0 * linear, linear)
+        state, advance = self.spread(0 * linear), self.iteration(np.zeros((1, 1)), linear)
         for _ in range(_GUESS_STEPS):
             state = advance(state, self.proximal(state))
         return self.merge(self.proximal(state))
