@@ -67,16 +67,22 @@ class Design:
         design = self._map_per_fold(self.matrix, lambda field: field[folds])
         return design if self.source is None else dataclasses.replace(design, source=self.source)
 
-    def bare(self) -> Self:
+    def bare(self, keeps_scale: bool) -> Self:
         """X and a shift that is yet to be taken from it, so that XLA need not copy all of X."""
         matrix, shift = self.source or (self.matrix, None)
-        return type(self)(matrix, shift, *[None] * 4)
+        return type(self)(matrix, shift, None, None, self.scale if keeps_scale else None, None)
 
     def settled(self) -> Self:
         """A `bare` design with its shift taken. Any other is left as it is."""
         if self.mean is not None or self.shift is None:
             return self
         return type(self)(DenseMatrix(self.matrix.values - self.shift), *[None] * 5)
+
+    def with_scale(self, scale: Array) -> Self:
+        change = self.scale / scale
+        return dataclasses.replace(
+            self, scale=scale, gain=self.gain * change, variance=self.variance * change**2
+        )
 
     def take(self, columns: Array) -> Self:
         """Keep the same columns in every fold."""

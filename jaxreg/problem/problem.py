@@ -260,9 +260,10 @@ def bare(problem: Problem) -> Problem:
     outputs = np.zeros((1, 1, problem.n_outputs, 1))
     derived: Any = dict.fromkeys(("y_shift", "weights", "null_objective", "null_curvature"))
     derived |= {"grams": None, "correlation": None}
-    return dataclasses.replace(
-        problem, design=problem.design.bare(), null_intercept=outputs, **derived
-    )
+    # Columns that are not centred keep their large means, beside which their scales would be lost.
+    centred = problem.fit_intercept or not problem.loss.structure.has_intercept
+    design = problem.design.bare(keeps_scale=problem.standardize and not centred)
+    return dataclasses.replace(problem, design=design, null_intercept=outputs, **derived)
 
 
 def in_double_precision(problem: Problem) -> Problem:
@@ -279,4 +280,6 @@ def in_double_precision(problem: Problem) -> Problem:
         standardize=problem.standardize,
         shifts=False,
     )
+    if problem.design.mean is None and problem.design.scale is not None:
+        wide = wide.with_design(wide.design.with_scale(in_dtype(problem.design.scale, np.float64)))
     return wide.with_loss(in_dtype(problem.loss, np.float64))

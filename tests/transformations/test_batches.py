@@ -111,3 +111,14 @@ def test_nested_and_empty_batches():
     found = grid(BATCHES["y"], BATCHES["lam"])
     assert_allclose(found[2, 3], coef(BATCHES["y"][2], BATCHES["lam"][3]), atol=1e-6)
     assert jax.eval_shape(grid, BATCHES["y"], jnp.zeros(0)).shape == (5, 0, 12)
+
+
+@pytest.mark.parametrize("large", [False, True])
+def test_standardizing_without_an_intercept_keeps_the_scale_of_a_far_column(large, request, x64):
+    if large:
+        request.getfixturevalue("engine_calls")
+    far = np.float64(X[:, :3]) + np.array([1e6, 0, 0])
+    rows = np.vstack([far, np.diag(far.std(axis=0)) * (40 * 0.1) ** 0.5])
+    expected = np.linalg.lstsq(rows, np.r_[y, 0, 0, 0] + 0.0)[0]
+    fit = jax.jit(lambda X: jr.fit(X, y, jr.ridge(0.1), fit_intercept=False, standardize=True))(far)
+    assert_allclose(fit.coef, expected, rtol=1e-6)
