@@ -20,9 +20,7 @@ def anderson_weights(residuals: Array, ignored: Array = 0.0) -> Array:
     total = diagonal.sum(axis=-1, keepdims=True) + 1e-290
     damping = 1e-13 * diagonal / total + 1e-30 + 1e30 * ignored
     products = products / total[..., None] + damping[..., None] * xp.eye(k)
-    if (
-        k == 3 and xp is not np
-    ):  # by Cramer's rule, which spares compiled code a call of LAPACK for each system
+    if k == 3 and xp is not np:  # Cramer's rule spares a call of LAPACK for each system
         first, second, third = xp.moveaxis(products, -2, 0)
         weights = xp.cross(first, second) + xp.cross(second, third) + xp.cross(third, first)
     else:

@@ -20,9 +20,8 @@ def solve_positive(matrices: Array, right: Array) -> tuple[Array, Array]:
     """The solutions for the columns of `right`, and the pivots. Both are NaN where it fails."""
     if namespace(matrices, right) is not np:
         lower = jax.lax.linalg.cholesky(matrices, symmetrize_input=False)
-        return jax.scipy.linalg.cho_solve((lower, True), right), lower.diagonal(
-            axis1=-2, axis2=-1
-        ) ** 2
+        roots = lower.diagonal(axis1=-2, axis2=-1)
+        return jax.scipy.linalg.cho_solve((lower, True), right), roots**2
     solved, pivots = np.full(right.shape, np.nan), np.full(matrices.shape[:-1], np.nan)
     for i in np.ndindex(matrices.shape[:-2]):
         with contextlib.suppress(np.linalg.LinAlgError):

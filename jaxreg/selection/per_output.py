@@ -89,10 +89,8 @@ def refit_each(
         if surely(~(point == i).any()):
             continue
         own = Request(jax.tree.map(pick, request.penalty), np.array([2.0, 1]), folds=LAST_FOLD)
-        ridges = _as_ridges(job, request)
-        fits = ridges and ridges.fits(
-            chosen, job.session.limits(own.penalty)[0], job.data.result_dtype
-        )
+        ridges, tol = _as_ridges(job, request), job.session.limits(own.penalty)[0]
+        fits = ridges and ridges.fits(chosen, tol, job.data.result_dtype)
         fits = fits or job.solve(job.adapted(own._replace(polish=True)))
         job.warn(fits.status, fits.gap, fits.n_iter, own.penalty)
         if found is not None:

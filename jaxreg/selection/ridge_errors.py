@@ -61,10 +61,8 @@ class ManyRidges:
             return None
         coef = fold.fits(lams[..., None], dtype)
         coef *= self._unit.astype(dtype)
-        zero, intercept = (
-            np.zeros(gap.shape, np.int32),
-            problem.null_intercept + 0 * lams[..., None],
-        )
+        zero = np.zeros(gap.shape, np.int32)
+        intercept = problem.null_intercept + 0 * lams[..., None]
         return Solution(coef[None], intercept, gap, zero, zero, zero + to_bits(["Spectral"]))
 
     def _errors(self, index: int, held_out: np.ndarray) -> np.ndarray | None:
@@ -74,10 +72,8 @@ class ManyRidges:
         fold = Spectrum(problem, self._unit)
         if fold.loses(lams.min()):
             return None
-        (new, truth), (values, vectors, c) = (
-            weighted_rows(problem, held_out, self._unit),
-            fold.eigen,
-        )
+        new, truth = weighted_rows(problem, held_out, self._unit)
+        values, vectors, c = fold.eigen
         z = (new.T if fold.columns is None else new.T @ fold.columns) @ vectors
 
         s, m, apart = 1 / (values[:, None] + lams), z.T @ z, values[:, None] - values

@@ -88,10 +88,8 @@ class Validation(Job):
             kept = None
             if folds[-1] == self.n_folds:
                 kept = self.tidied(solution.select(np.array([-1])), request.penalty, LAST_FOLD)
-            scores = self.scores(solution, int(folds[0]))
-            return Trials(
-                scores.swapaxes(1, -1), solution.status, solution.gap, solution.n_iter
-            ), kept
+            scores = self.scores(solution, int(folds[0])).swapaxes(1, -1)
+            return Trials(scores, solution.status, solution.gap, solution.n_iter), kept
 
         parts, kept = zip(*self.solve_in_groups(request, digest), strict=True)
         return concatenated(parts), kept[-1]

@@ -259,10 +259,8 @@ def inner_methods(subproblem: Subproblem, tolerance: Tolerance) -> Iterator[type
         return
     # Splitting crawls on overlapping groups, and on groups whose columns differ greatly in scale.
     patience = 1 + (len(penalty.pieces) == 1) + (k * m > 150) + (k * m > 600)
-    stalled = (
-        stalls >= patience and penalty.structure.coupling != "entry" and k * m <= _LAGRANGIAN_SIZE
-    )
-    if stalled and AugmentedLagrangian.supports(hessian, penalty):
+    crawls = stalls >= patience and penalty.structure.coupling != "entry"
+    if crawls and k * m <= _LAGRANGIAN_SIZE and AugmentedLagrangian.supports(hessian, penalty):
         yield AugmentedLagrangian
         return
     if tolerance.multiscale:
