@@ -219,5 +219,7 @@ def in_dtype(tree: T, dtype: Any) -> T:
 
 
 def concatenated(parts: Sequence[T], axis: int = 0) -> T:
-    """Join pytrees of arrays, leaf by leaf."""
+    """Join pytrees of arrays, leaf by leaf. A lone one is not copied."""
+    if len(parts) == 1:
+        return parts[0]
     return jax.tree.map(lambda *leaves: namespace(*leaves).concatenate(leaves, axis), *parts)

@@ -107,8 +107,7 @@ class Block:
             own = penalty if batch >= len(folds) else lanes.select(penalty, part)
             *fields, n_iter = self._model.improve(folds[part], own, fits.select(part), share)
             results.append((*fields, np.full(len(share.aim), max(n_iter, 1))))
-        joined = results[0] if len(results) == 1 else concatenated(results)
-        coef, intercept, error, residual, last_move, spent = joined
+        coef, intercept, error, residual, last_move, spent = concatenated(results)
         # A coefficient at rounding level is a zero that sits exactly on its threshold.
         if penalty.structure.coupling == "entry":
             coef[coef * coef * tolerance.curvature < 1e-30 * tolerance.null] = 0
